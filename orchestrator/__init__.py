@@ -1,0 +1,1 @@
+"""Zero-shot learning experiments on Ray, Optuna and MLflow."""

@@ -1,0 +1,1 @@
+"""Stages, studies, the store and metrics: what every other layer builds on."""

@@ -1,0 +1,1 @@
+"""Data sets, their folds, and their images and features."""

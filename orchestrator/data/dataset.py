@@ -1,0 +1,84 @@
+"""A data set, whatever layout it was read from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from orchestrator.core.hashing import digest
+
+
+class Role(IntEnum):
+    """What a class is for. Final runs train on TRAIN and VAL classes; TEST classes are the unseen ones."""
+
+    TRAIN = 0
+    VAL = 1
+    TEST = 2
+
+
+@dataclass(frozen=True)
+class Features:
+    """Features that come with a data set, read only when they are needed."""
+
+    load: Callable[[], NDArray[np.float32]]  # (N, width); raises DataError unless all are finite
+    width: int
+    fingerprint: str
+    source: str  # for people; it claims "official" only where `official` holds
+    official: bool = False
+
+
+class Images(Protocol):
+    """One image a sample."""
+
+    def __len__(self) -> int: ...
+
+    def open(self, row: int, min_side: int | None = None) -> Image:
+        """The sample as upright RGB, cropped to its box. Safe in threads.
+
+        With `min_side`, the decoder may shrink it as long as both sides stay at least that long.
+        """
+
+    def fingerprint(self, cache: Path | None = None, *, remember: bool = True) -> str:
+        """A digest of the images' content, after checking them all. Raises DataError with every problem.
+
+        A check of unchanged files is looked up in the folder `cache`, and written there if `remember`.
+        """
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """N samples of C classes. Without domains, `domains` is empty and every `domain_ids` entry is 0."""
+
+    name: str
+    layout: str
+    classes: tuple[str, ...]
+    vectors: NDArray[np.float32]  # (C, A), rows of unit length
+    roles: NDArray[np.int64]  # (C,) of Role
+    labels: NDArray[np.int64]  # (N,)
+    is_test: NDArray[np.bool_]  # (N,) whether the sample is in the test list
+    domain_ids: NDArray[np.int64]  # (N,)
+    domains: tuple[str, ...] = ()
+    source_only: tuple[str, ...] = ()  # domains that are never a target
+    features: Features | None = None
+    images: Images | None = None
+    no_images_because: str = "it has features only"  # ends the sentence "Its images cannot be used: ..."
+    notes: tuple[str, ...] = ()  # what a reader of the results should know; recorded with them
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of everything but the images and features."""
+        return digest(
+            self.classes,
+            self.vectors,
+            self.roles,
+            self.labels,
+            self.is_test,
+            self.domain_ids,
+            self.domains,
+            self.source_only,
+        )

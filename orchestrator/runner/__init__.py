@@ -1,0 +1,1 @@
+"""Turning a chain of stages into jobs, and running a job."""

@@ -1,0 +1,1 @@
+"""Rounds of trials, proposed by Optuna in a repeatable order."""
