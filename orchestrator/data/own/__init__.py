@@ -1,0 +1,1 @@
+"""What the two layouts of a user's own data share: tables, class vectors and drawn splits."""

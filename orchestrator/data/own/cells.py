@@ -1,0 +1,63 @@
+"""The cells of a table as numbers, or as one of a few words."""
+
+import math
+import re
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.data.own.sheet import Sheet
+
+MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none"})
+TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+UNKNOWN = -1
+
+
+def choices(sheet: Sheet, title: str, cells: list[str], meanings: Mapping[str, int]) -> NDArray[np.int64]:
+    """What each cell means, or UNKNOWN where it was reported."""
+    values = np.array([meanings.get(cell.lower(), UNKNOWN) for cell in cells], dtype=np.int64)
+    for index in np.flatnonzero(values == UNKNOWN):
+        given = repr(cells[index]) if cells[index] else "empty"
+        sheet.report(int(index), f"the {title} is {given}; use one of {', '.join(meanings)}")
+    return values
+
+
+def numbers(sheet: Sheet, columns: Mapping[str, list[str]], *, optional: bool = False) -> NDArray[np.float64]:
+    """(rows, columns), with NaN where a cell was reported or, if `optional`, left empty."""
+    numeric = [cell for cells in columns.values() for cell in cells if _number(cell) is not None]
+    has_points = any("." in cell for cell in numeric)
+    # Spreadsheets that write decimal commas part their cells with semicolons.
+    commas_are_decimal = sheet.delimiter == ";" or any(
+        "," in cell and not MAYBE_THOUSANDS.fullmatch(cell) for cell in numeric
+    )
+    values = np.full((len(sheet.rows), len(columns)), np.nan)
+    for position, (title, cells) in enumerate(columns.items()):
+        if not optional and all(_number(cell) is None for cell in cells):
+            found = f"text such as {max(cells)!r}" if any(cells) else "nothing"
+            sheet.problems.append(f"{sheet.path.name}: the column {title!r} holds {found}; it needs numbers")
+            continue
+        for index, cell in enumerate(cells):
+            value = _number(cell)
+            if cell.lower() in MISSING:
+                if not optional:
+                    sheet.report(index, f"{title} is {cell or 'empty'}; it needs a number")
+            elif value is None or not math.isfinite(value):
+                sheet.report(index, f"{title} is {cell!r}, which is not a plain, finite number")
+            elif "," in cell and (has_points or not commas_are_decimal):
+                sheet.report(
+                    index,
+                    f"{title} is {cell!r}, where the comma could mark decimals or thousands; "
+                    "use decimal points throughout, and no thousands separators",
+                )
+            else:
+                values[index, position] = value
+    return values
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return TRUTH.get(cell.lower())

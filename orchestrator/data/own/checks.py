@@ -1,0 +1,74 @@
+"""Problems that show only when the samples and their classes are put together."""
+
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.core.errors import DataError
+from orchestrator.data.dataset import Role
+from orchestrator.data.duplicates import on_both_sides
+from orchestrator.data.own.classes import ClassTable, suggestion
+from orchestrator.data.own.samples import Samples
+
+
+def unlisted_classes(samples: Samples, table: ClassTable, file: str) -> list[str]:
+    counts = Counter(samples.classes)
+    first = {name: index for index, name in reversed(list(enumerate(samples.classes)))}
+    return [
+        f"{samples.where(first[name])}: the class {name!r} ({counts[name]} in all) has no row in {file}, "
+        f"and so no vector{suggestion(name, table.names)}"
+        for name in sorted(counts.keys() - {"", *table.names})
+    ]
+
+
+def two_spellings(samples: Samples, kind: str, names: list[str]) -> list[str]:
+    """Names that differ only in case, which may or may not mean the same."""
+    first: dict[str, str] = {}
+    return [
+        f"{samples.where(names.index(name))}: the {kind} {name!r} is also spelt {usual!r}; use one spelling"
+        for name, _ in Counter(names).most_common()
+        if (usual := first.setdefault(name.casefold(), name)) != name
+    ]
+
+
+def missing_roles(roles: NDArray[np.int64], labels: NDArray[np.int64]) -> list[str]:
+    """Zero-shot learning needs samples in every role."""
+    absent = [role.name.lower() for role in Role if role not in roles[np.unique(labels)]]
+    if not absent:
+        return []
+    return [
+        f"no class that has samples has the role {' or '.join(absent)}; "
+        "it takes at least three classes: one to train on, one to validate on and one unseen"
+    ]
+
+
+def leaks(samples: Samples, held_out: NDArray[np.bool_], usable: NDArray[np.bool_]) -> dict[int, str]:
+    """The problem of each test row that has the file and box, or the features, of a training row."""
+    found = {}
+    kinds = []
+    if samples.features:
+        kinds.append(("has the same features as", samples.features.identities, samples.features.finite))
+    if samples.table and (listed := samples.listed_identities()) is not None:
+        kinds.append(("names the same image as", listed, np.array(list(map(bool, samples.paths or ())))))
+    for relation, identities, valid in kinds:
+        for trained, tested in on_both_sides(identities, held_out, usable & valid):
+            path = f" ({samples.paths[tested]})" if samples.paths else ""
+            found[tested] = (
+                f"{samples.where(tested)}{path} is tested on, but {relation} {samples.where(trained)}, "
+                "which is trained on; one sample cannot be in both train and test"
+            )
+    return found
+
+
+def image_problems(
+    samples: Samples, held_out: NDArray[np.bool_] | None, skip: NDArray[np.bool_]
+) -> list[str]:
+    """What the later image check would find, so that one report holds everything."""
+    wanted = ~skip & np.array(list(map(bool, samples.paths or samples.classes)), dtype=bool)
+    try:
+        if images := samples.images(held_out, np.flatnonzero(wanted)):
+            images.fingerprint()
+    except DataError as error:
+        return error.problems
+    return []

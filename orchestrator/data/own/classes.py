@@ -1,0 +1,87 @@
+"""The classes table: names, roles and attributes."""
+
+import difflib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.core.errors import DataError
+from orchestrator.data.dataset import Role
+from orchestrator.data.own.cells import choices, numbers
+from orchestrator.data.own.sheet import CLASS, Sheet, column_key, is_row_count, read_sheet
+
+ROLES = {
+    "train": Role.TRAIN,
+    "val": Role.VAL,
+    "test": Role.TEST,
+    "seen": Role.TRAIN,
+    "validation": Role.VAL,
+    "unseen": Role.TEST,
+}
+ID_COLUMNS = frozenset({"id", "index", "idx", "classid", "label", "no", "no.", "#"})
+
+
+@dataclass(frozen=True)
+class ClassTable:
+    """In the order of the file's rows and columns."""
+
+    names: tuple[str, ...]
+    roles: NDArray[np.int64] | None  # (C,) of Role
+    attributes: NDArray[np.float64] | None  # (C, A), as written
+    attribute_names: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+
+def read_classes(path: Path) -> ClassTable:
+    """Raises DataError with every problem."""
+    table, problems = inspect_classes(path)
+    if problems:
+        raise DataError(path.parent, problems)
+    return table
+
+
+def inspect_classes(path: Path) -> tuple[ClassTable, list[str]]:
+    """The table as far as it can be read, and its problems."""
+    sheet = read_sheet(path)
+    names = sheet.take(CLASS) or [""] * len(sheet.rows)
+    _check_names(sheet, names)
+    role_cells = sheet.take("role")
+    roles = None if role_cells is None else choices(sheet, "role", role_cells, ROLES)
+
+    ids = [title for title, cells in sheet.columns.items() if _is_id(title, cells)]
+    notes = tuple(
+        f"The column {title!r} of {path.name} numbers the rows and is no attribute." for title in ids
+    )
+    columns = {title: cells for title, cells in sheet.columns.items() if title not in ids}
+    attributes = numbers(sheet, columns) if columns else None
+    if attributes is not None:
+        for index in np.flatnonzero((attributes == 0).all(axis=1)):
+            sheet.report(int(index), f"every attribute of {names[index]!r} is zero, so it has no direction")
+    return ClassTable(tuple(names), roles, attributes, tuple(columns), notes), sheet.problems
+
+
+def unit_rows(matrix: NDArray[np.floating]) -> NDArray[np.float32]:
+    """Class vectors from rows that are finite and not all zero."""
+    scaled = matrix / np.abs(matrix).max(axis=1, keepdims=True)  # so that no square overflows
+    return (scaled / np.linalg.norm(scaled, axis=1, keepdims=True)).astype(np.float32)
+
+
+def suggestion(name: str, known: tuple[str, ...]) -> str:
+    folded = {other.casefold(): other for other in known}
+    close = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.75)
+    return f"; did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def _is_id(title: str, cells: list[str]) -> bool:
+    return column_key(title) in ID_COLUMNS and is_row_count(cells)
+
+
+def _check_names(sheet: Sheet, names: list[str]) -> None:
+    first: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if not name:
+            sheet.report(index, "the class is empty")
+        elif first.setdefault(name, index) != index:
+            sheet.report(index, f"the class {name!r} is already in row {sheet.rows[first[name]]}")

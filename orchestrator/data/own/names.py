@@ -1,0 +1,55 @@
+"""Class vectors from class names, for data without attributes."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.core.errors import UserError
+from orchestrator.data.own.classes import unit_rows
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+DECIMALS = 5
+
+
+def text_model() -> str:
+    return os.environ.get("ZSL_TEXT_MODEL") or DEFAULT_MODEL
+
+
+def as_words(name: str) -> str:
+    """`002.Laysan_Albatross` as `Laysan Albatross`."""
+    return re.sub(r"[_+\s]+", " ", re.sub(r"^\d+\.(?=\D)", "", name)).strip() or name
+
+
+def embed_names(names: Sequence[str]) -> NDArray[np.float32]:
+    """A unit vector a name, which depends on that name and the model alone."""
+    # The vectors are fingerprinted. Rounding double precision hides what threads and batches change.
+    vectors = (
+        _load(text_model())
+        .double()
+        .encode([as_words(name) for name in names], normalize_embeddings=True, show_progress_bar=False)
+    )
+    return unit_rows(np.round(vectors, DECIMALS) + 0.0)  # adding zero turns -0.0 into 0.0
+
+
+def _load(model: str) -> Any:
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError as error:
+        raise UserError(
+            "The classes have no attributes, and embedding their names needs the optional extra `text` "
+            "(pip install sentence-transformers). Install it, or add numeric columns to classes.csv."
+        ) from error
+    # A copy on this machine comes first: it needs no network, and an update cannot change a study's vectors.
+    for local_only in (True, False):
+        try:
+            return SentenceTransformer(model, device="cpu", local_files_only=local_only)
+        except Exception as error:  # the hub client and the loaders share no error type
+            failure = error
+    raise UserError(
+        f"The text model {model!r} could not be loaded ({str(failure).strip().partition(chr(10))[0]}). "
+        "Set ZSL_TEXT_MODEL to a sentence-transformers model's name or to a folder that holds one."
+    ) from failure

@@ -1,0 +1,121 @@
+"""The samples of either layout, and which of them are copies of each other."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.core.hashing import digest
+from orchestrator.data.images import ImageFiles
+from orchestrator.data.own.features import FeatureFile
+
+TAIL_BYTES = 2048
+
+
+@dataclass
+class Samples:
+    """As listed, before they are matched to their classes. An empty name or path was already reported."""
+
+    root: Path
+    layout: str
+    classes: list[str]
+    domains: list[str] | None = None
+    is_test: NDArray[np.bool_] | None = None
+    paths: list[str] | None = None
+    boxes: NDArray[np.float64] | None = None
+    features: FeatureFile | None = None
+    no_images_because: str | None = None
+    table: str = ""  # the file that lists them
+    rows: list[int] | None = None  # each one's row there
+    split_known: NDArray[np.bool_] | None = None  # False where the split was reported
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def where(self, index: int) -> str:
+        if self.rows is not None:
+            return f"{self.table} row {self.rows[index]}"
+        return self.paths[index] if self.paths else f"sample {index + 1}"
+
+    def images(
+        self, held_out: NDArray[np.bool_] | None, only: NDArray[np.int64] | None = None
+    ) -> ImageFiles | None:
+        if self.paths is None or self.no_images_because:
+            return None
+        chosen = np.arange(len(self.paths)) if only is None else only
+        return ImageFiles(
+            self.root,
+            [self.paths[index] for index in chosen],
+            None if self.boxes is None else self.boxes[chosen],
+            None if held_out is None else held_out[chosen],
+            None if self.rows is None else [self.rows[index] for index in chosen],
+            self.table,
+        )
+
+    def listed_identities(self) -> NDArray[np.uint64] | None:
+        """Equal for rows that name the same file and box."""
+        if self.paths is None:
+            return None
+        keys = (digest(path, self._box(index)) for index, path in enumerate(self.paths))
+        return np.array([int(key, 16) for key in keys], dtype=np.uint64)
+
+    def lots(self) -> NDArray[np.uint64]:
+        """A random number a sample, which copies share and the order of rows does not affect."""
+        listed = self.listed_identities()
+        kinds = [] if listed is None else [listed]
+        if self.features:
+            kinds.append(self.features.identities)
+        if images := self.images(None):
+            kinds.append(self._content_groups(images))
+        if not kinds:  # a table with neither paths nor features, which was reported
+            return np.arange(len(self.classes), dtype=np.uint64)
+        lots = kinds[0]
+        groupings = [np.unique(kind, return_inverse=True)[1] for kind in kinds]
+        while True:  # a copy of a copy is a copy, even if one is by features and the other by image
+            before = lots
+            for groups in groupings:
+                lowest = np.full(len(lots), np.iinfo(np.uint64).max, dtype=np.uint64)
+                np.minimum.at(lowest, groups, lots)
+                lots = lowest[groups]
+            if (lots == before).all():
+                return lots
+
+    def _box(self, index: int) -> str:
+        return (
+            "" if self.boxes is None or np.isnan(self.boxes[index]).all() else str(self.boxes[index].tolist())
+        )
+
+    def _content_groups(self, images: ImageFiles) -> NDArray[np.uint64]:
+        """Each row's first copy. Cheap tests come first, so that few files are read whole."""
+
+        def size(index: int) -> int:
+            return os.stat(os.path.join(self.root, images.paths[index])).st_size  # noqa: PTH116, PTH118
+
+        def tail(index: int) -> int:
+            with (self.root / images.paths[index]).open("rb") as file:
+                file.seek(max(size(index) - TAIL_BYTES, 0))
+                return hash(file.read(TAIL_BYTES))
+
+        suspects = _alike(list(range(len(images))), lambda index: size(index) or None)
+        for test in (tail, images.identity):
+            suspects = _alike(list(suspects), test)
+        groups = np.arange(len(images), dtype=np.uint64)
+        first: dict[Hashable, int] = {}
+        for index, identity in suspects.items():
+            groups[index] = first.setdefault(identity, index)
+        return groups
+
+
+def _alike(indices: list[int], test: Callable[[int], Hashable]) -> dict[int, Hashable]:
+    """The rows that share the test's result with another."""
+    results = {}
+    for index in indices:
+        try:
+            results[index] = test(index)
+        except (OSError, ValueError):
+            continue  # the image check reports it
+    counts = Counter(results.values())
+    return {index: result for index, result in results.items() if result is not None and counts[result] > 1}
