@@ -11,7 +11,7 @@ from orchestrator.data.own.sheet import Sheet
 
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none"})
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 UNKNOWN = -1
 
 
@@ -27,16 +27,14 @@ def choices(sheet: Sheet, title: str, cells: list[str], meanings: Mapping[str, i
 def numbers(sheet: Sheet, columns: Mapping[str, list[str]], *, optional: bool = False) -> NDArray[np.float64]:
     """(rows, columns), with NaN where a cell was reported or, if `optional`, left empty."""
     numeric = [cell for cells in columns.values() for cell in cells if _number(cell) is not None]
-    has_points = any("." in cell for cell in numeric)
-    # Spreadsheets that write decimal commas part their cells with semicolons.
-    commas_are_decimal = sheet.delimiter == ";" or any(
-        "," in cell and not MAYBE_THOUSANDS.fullmatch(cell) for cell in numeric
-    )
+    unclear = _unclear_mark(numeric, sheet.delimiter)
     values = np.full((len(sheet.rows), len(columns)), np.nan)
     for position, (title, cells) in enumerate(columns.items()):
         if not optional and all(_number(cell) is None for cell in cells):
             found = f"text such as {max(cells)!r}" if any(cells) else "nothing"
-            sheet.problems.append(f"{sheet.path.name}: the column {title!r} holds {found}; it needs numbers")
+            sheet.problems.append(
+                f"{sheet.path.name}: the column {title!r} holds {found}; give numbers, or remove it"
+            )
             continue
         for index, cell in enumerate(cells):
             value = _number(cell)
@@ -45,15 +43,25 @@ def numbers(sheet: Sheet, columns: Mapping[str, list[str]], *, optional: bool = 
                     sheet.report(index, f"{title} is {cell or 'empty'}; it needs a number")
             elif value is None or not math.isfinite(value):
                 sheet.report(index, f"{title} is {cell!r}, which is not a plain, finite number")
-            elif "," in cell and (has_points or not commas_are_decimal):
+            elif unclear and unclear in cell:
                 sheet.report(
                     index,
-                    f"{title} is {cell!r}, where the comma could mark decimals or thousands; "
-                    "use decimal points throughout, and no thousands separators",
+                    f"{title} is {cell!r}, where {unclear!r} could mark decimals or thousands; "
+                    "use commas between cells, decimal points, and no thousands separators",
                 )
             else:
                 values[index, position] = value
     return values
+
+
+def _unclear_mark(numeric: list[str], delimiter: str) -> str | None:
+    """The comma or the point, if the table does not show that it marks decimals."""
+    with_commas, with_points = ([cell for cell in numeric if mark in cell] for mark in ",.")
+    if with_commas and with_points:
+        return "." if delimiter == ";" else ","
+    # Spreadsheets that write decimal commas part their cells with semicolons.
+    foreign, cells = (".", with_points) if delimiter == ";" else (",", with_commas)
+    return foreign if all(MAYBE_THOUSANDS.fullmatch(cell) for cell in cells) else None
 
 
 def _number(cell: str) -> float | None:

@@ -1,5 +1,6 @@
 """Problems that show only when the samples and their classes are put together."""
 
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -23,12 +24,13 @@ def unlisted_classes(samples: Samples, table: ClassTable, file: str) -> list[str
 
 
 def two_spellings(samples: Samples, kind: str, names: list[str]) -> list[str]:
-    """Names that differ only in case, which may or may not mean the same."""
+    """Names that differ only in case, letter width or a full stop, which may or may not mean the same."""
     first: dict[str, str] = {}
     return [
         f"{samples.where(names.index(name))}: the {kind} {name!r} is also spelt {usual!r}; use one spelling"
         for name, _ in Counter(names).most_common()
-        if (usual := first.setdefault(name.casefold(), name)) != name
+        if (usual := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name))
+        != name
     ]
 
 

@@ -21,6 +21,7 @@ ROLES = {
     "unseen": Role.TEST,
 }
 ID_COLUMNS = frozenset({"id", "index", "idx", "classid", "label", "no", "no.", "#"})
+REMARK_COLUMNS = frozenset({"note", "remark", "comment", "description"})
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,9 @@ def inspect_classes(path: Path) -> tuple[ClassTable, list[str]]:
     role_cells = sheet.take("role")
     roles = None if role_cells is None else choices(sheet, "role", role_cells, ROLES)
 
-    ids = [title for title, cells in sheet.columns.items() if _is_id(title, cells)]
-    notes = tuple(
-        f"The column {title!r} of {path.name} numbers the rows and is no attribute." for title in ids
-    )
-    columns = {title: cells for title, cells in sheet.columns.items() if title not in ids}
+    aside = [title for title, cells in sheet.columns.items() if _is_aside(title, cells)]
+    notes = (f"Columns of {path.name} that are not attributes: {', '.join(aside)}.",) if aside else ()
+    columns = {title: cells for title, cells in sheet.columns.items() if title not in aside}
     attributes = numbers(sheet, columns) if columns else None
     if attributes is not None:
         for index in np.flatnonzero((attributes == 0).all(axis=1)):
@@ -74,8 +73,10 @@ def suggestion(name: str, known: tuple[str, ...]) -> str:
     return f"; did you mean {folded[close[0]]!r}?" if close else ""
 
 
-def _is_id(title: str, cells: list[str]) -> bool:
-    return column_key(title) in ID_COLUMNS and is_row_count(cells)
+def _is_aside(title: str, cells: list[str]) -> bool:
+    """Row numbers and remarks. Any other column was probably meant as an attribute."""
+    key = column_key(title)
+    return key.removesuffix("s") in REMARK_COLUMNS or (key in ID_COLUMNS and is_row_count(cells))
 
 
 def _check_names(sheet: Sheet, names: list[str]) -> None:

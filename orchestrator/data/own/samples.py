@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from orchestrator.core.hashing import digest
 from orchestrator.data.images import ImageFiles
 from orchestrator.data.own.features import FeatureFile
+from orchestrator.data.own.sheet import tidy
 
 TAIL_BYTES = 2048
 
@@ -55,16 +56,16 @@ class Samples:
             self.table,
         )
 
-    def listed_identities(self) -> NDArray[np.uint64] | None:
+    def listed_identities(self, spelling: Callable[[str], str] = str) -> NDArray[np.uint64] | None:
         """Equal for rows that name the same file and box."""
         if self.paths is None:
             return None
-        keys = (digest(path, self._box(index)) for index, path in enumerate(self.paths))
+        keys = (digest(spelling(path), self._box(index)) for index, path in enumerate(self.paths))
         return np.array([int(key, 16) for key in keys], dtype=np.uint64)
 
     def lots(self) -> NDArray[np.uint64]:
         """A random number a sample, which copies share and the order of rows does not affect."""
-        listed = self.listed_identities()
+        listed = self.listed_identities(lambda path: tidy(path).casefold())
         kinds = [] if listed is None else [listed]
         if self.features:
             kinds.append(self.features.identities)

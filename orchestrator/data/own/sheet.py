@@ -47,7 +47,7 @@ class Sheet:
 
 def tidy(text: str) -> str:
     """The one spelling of a name, whichever system wrote it."""
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", text.strip().replace("\N{NO-BREAK SPACE}", " "))
 
 
 def column_key(title: str) -> str:

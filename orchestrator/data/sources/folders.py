@@ -90,20 +90,17 @@ def _is_image(parts: Parts) -> bool:
 
 def _name_levels(samples: Samples, levels: list[list[str]]) -> None:
     """Decides which level of folders holds the splits, which the domains and which the classes."""
-    for position, level in enumerate(levels):
-        names = {name.lower() for name in set(level)}
-        if names <= SPLITS:
-            sides = [name.lower() for name in levels.pop(position)]
-            samples.is_test = np.array([side in TEST for side in sides])
-            if names & VALIDATION:
-                samples.notes.append(
-                    "The validation folder joined the training images, from which validation is drawn."
-                )
-            break
-        # Among classes, a train is a vehicle.
-        if names & SPLITS and position < len(levels) - 1:
-            cause = f"the folders {', '.join(sorted(set(level)))} mix splits with other names; {SHAPES}"
-            raise DataError(samples.root, [*samples.problems, cause])
+    names = [{name.lower() for name in set(level)} for level in levels]
+    if splits := [position for position, own in enumerate(names) if own <= SPLITS]:
+        samples.is_test = np.array([side.lower() in TEST for side in levels.pop(splits[0])])
+        if names[splits[0]] & VALIDATION:
+            samples.notes.append(
+                "The validation folder joined the training images, which validation comes from."
+            )
+    # Among the classes, in the last level, a train is a vehicle.
+    elif mixed := [own for own in names[:-1] if own & SPLITS]:
+        cause = f"the folders {', '.join(sorted(mixed[0]))} mix splits with other names; {SHAPES}"
+        raise DataError(samples.root, [*samples.problems, cause])
     # A folder that holds everything, such as images/, says nothing.
     levels = [level for level in levels[:-1] if len(set(level)) > 1] + levels[-1:]
     if len(levels) not in (1, 2):
