@@ -1,4 +1,4 @@
-"""One file over HTTP, resumed and verified. Messages never quote a library's error, which may hold a secret."""
+"""One file over HTTP, resumed and verified. A library's error is never quoted: it may hold a secret."""
 
 import hashlib
 import time
