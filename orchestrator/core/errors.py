@@ -9,6 +9,8 @@ MAX_LISTED_PROBLEMS = 50
 class UserError(Exception):
     """Something the user can put right. Commands print the message without a traceback."""
 
+    exit_status = 2
+
 
 class DataError(UserError):
     """Everything that is wrong with a data set, at once."""

@@ -1,0 +1,1 @@
+"""The methods: plain PyTorch, written for one device."""

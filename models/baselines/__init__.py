@@ -1,0 +1,1 @@
+"""The methods that DSEN and COCOA are compared with."""

@@ -1,0 +1,125 @@
+"""DSEN's chain: heads on a fixed backbone, end-to-end fine-tuning, and the gate."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import nn
+
+from models.dsen.losses import Objective
+from models.dsen.network import DSEN, Variant
+from orchestrator.core.stage import Threshold
+from orchestrator.training.context import Context, Problem
+from orchestrator.training.recipe import Phase, Recipe, Update, adam, constant, cosine, tenfold_drops
+from orchestrator.training.stages import EndToEnd, Trained
+
+BETAS = (0.5, 0.999)
+
+
+class Heads(Trained):
+    """The first stage. The switches give the ablations: S2V is φ_c alone, DSP lacks the division."""
+
+    capturable = True
+
+    variant: Variant = "default"
+    λ1: NonNegativeFloat = 5.0
+    λ2: NonNegativeFloat = 1.0
+    α: NonNegativeFloat = 0.1
+    lr: PositiveFloat = 1e-3
+    φ_c: bool = True
+    φ_s: bool = True
+    φ_t: bool = True
+    division: bool = True
+    hidden: PositiveInt = 1024
+    steps: PositiveInt = 300
+    batch_size: PositiveInt = 1024
+    warm_up: float = Field(2 / 3, ge=0, lt=1, description="the share of the steps before φ_t is started")
+    joint_lr_factor: PositiveFloat = 0.1
+    weight_decay: NonNegativeFloat = 5e-5
+
+    @model_validator(mode="after")
+    def _every_class_has_a_projection(self) -> Self:
+        if not (self.φ_c or (self.φ_s and self.φ_t)):
+            raise ValueError("without φ_c, both φ_s and φ_t are needed")
+        return self
+
+    def build(self, problem: Problem) -> DSEN:
+        switches = {"φ_c": self.φ_c, "φ_s": self.φ_s, "φ_t": self.φ_t, "division": self.division}
+        return DSEN(problem, self.variant, self.hidden, **switches)
+
+    def optimizer(self, model: DSEN, lr: float, backbone: Iterable[nn.Parameter] = ()) -> torch.optim.Adam:
+        # φ_t gets so little gradient that Adam's coupled decay erases it.
+        spared = self.variant == "default"
+        projections = [each for name, each in model.named_parameters() if name.startswith("φ")]
+        others = [each for name, each in model.named_parameters() if not name.startswith("φ")]
+        groups = [
+            {"params": projections, "weight_decay": 0.0 if spared else self.weight_decay},
+            {"params": [*others, *backbone], "weight_decay": self.weight_decay},
+        ]
+        return adam(groups, lr, betas=BETAS)
+
+    def recipe(self, model: DSEN, context: Context) -> Recipe:
+        objective = Objective(model, self.variant, self.λ1, self.λ2, self.α)
+
+        def update(lr: float, *, seen_only: bool = False) -> Update:
+            return Update(
+                "total",
+                lambda batch: objective(batch.features, batch.labels, seen_only=seen_only),
+                self.optimizer(model, lr),
+            )
+
+        if self.variant == "released":
+            return Recipe(
+                [Phase(self.steps, [update(self.lr)], tenfold_drops(1 / 3, 2 / 3))], self.batch_size
+            )
+        warm_up = int(self.steps * self.warm_up)
+        schedule = constant if self.variant == "paper" else cosine
+        phases = [
+            Phase(warm_up, [update(self.lr, seen_only=True)], constant),
+            Phase(self.steps - warm_up, [update(self.lr * self.joint_lr_factor)], schedule, model.transfer),
+        ]
+        return Recipe(phases, self.batch_size)
+
+
+class FineTune(EndToEnd):
+    """The second stage: Eq. 9 over the backbone too. The variant and λ1 are the heads'."""
+
+    capturable = True
+
+    λ2: NonNegativeFloat = 1.0
+    α: NonNegativeFloat | None = Field(None, description="None keeps the heads' value")
+    lr: PositiveFloat = 1e-5
+    epochs: PositiveFloat = 30
+    batch_size: PositiveInt = 16
+
+    def build(self, problem: Problem) -> DSEN:
+        return _heads(problem).build(problem)
+
+    def recipe(self, model: DSEN, context: Context) -> Recipe:
+        heads = _heads(context)
+        model.load_state_dict(context.model("heads").state_dict())
+        objective = Objective(model, heads.variant, heads.λ1, self.λ2, heads.α if self.α is None else self.α)
+        optimizer = heads.optimizer(model, self.lr, context.encoder.parameters())
+        update = Update("total", lambda batch: objective(batch.features, batch.labels), optimizer)
+        schedule = {
+            "default": cosine,
+            "paper": constant,
+            "released": tenfold_drops(*(epoch / self.epochs for epoch in range(30, int(self.epochs), 30))),
+        }[heads.variant]
+        phase = Phase(context.steps(self.epochs, self.batch_size), [update], schedule)
+        return Recipe([phase], self.batch_size, reports=max(round(self.epochs), 1))
+
+
+class Gate(Threshold):
+    """Eq. 8: the classifier answers when its highest probability exceeds τ."""
+
+    field = "τ"
+
+    τ: float = Field(0.8, ge=0, le=1)
+
+
+def _heads(problem: Problem) -> Heads:
+    heads = problem.earlier["heads"]
+    assert isinstance(heads, Heads)
+    return heads

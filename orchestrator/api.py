@@ -1,0 +1,192 @@
+"""Sweeps from Python. The command line is a thin layer over this."""
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from orchestrator.cluster.compute import Compute, InProcess
+from orchestrator.cluster.session import OnRay
+from orchestrator.core.code import OnCodeChange
+from orchestrator.core.errors import UserError, unknown
+from orchestrator.core.index import Entry, catalogue, find_study
+from orchestrator.core.records import Result
+from orchestrator.core.store import Store, slug
+from orchestrator.core.study import Objective, Situation, Study
+from orchestrator.data.dataset import Dataset
+from orchestrator.data.folds import make_folds
+from orchestrator.data.locate import locate
+from orchestrator.search.design import Design, backbone_of, trains_on_images
+from orchestrator.search.execution import Observer, execute
+from orchestrator.search.plan import Plan, make_plan
+from orchestrator.training.stages import EndToEnd
+
+MAX_CPU_SECONDS = 2 * 3600  # of training on images without a GPU, unless the user says yes
+LIMITS = {"trials": (0, 100_000), "image_trials": (0, 100_000), "seeds": (1, 1000), "workers": (1, 10_000)}
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A study with the options of `python -m orchestrator.sweep`. Options left at None are the study's."""
+
+    study: str | Path | Study
+    data: str | Path | None = None
+    frozen: bool = False
+    trials: int | None = None
+    image_trials: int | None = None
+    seeds: int | None = None
+    folds: Sequence[str] | None = None
+    set: Mapping[str, Any] = field(default_factory=dict)
+    objective: Objective | None = None
+    preset: str | None = None
+    share_backbone: bool = False
+    workspace: str | Path = "runs"
+    workers: int | None = None
+    local: bool = False
+    on_code_change: OnCodeChange = "stop"
+    yes: bool = False
+
+    def plan(self) -> Plan:
+        """What `run` would do. Nothing is stored or downloaded."""
+        with ExitStack() as stack:
+            design = self.design(dry=True)
+            return make_plan(design, self._compute(design, stack), self.workers, one_process=self.local)
+
+    def run(self, observer: Observer | None = None) -> Result:
+        """Run the study, or what is left of it."""
+        observer = observer or Observer()
+        design = self.design()
+        with ExitStack() as outer, ExitStack() as inner:
+            # Ray ends first, so that nothing still writes when the lease is given up.
+            compute = self._compute(design, inner)
+            plan = make_plan(design, compute, self.workers, one_process=self.local)
+            observer.planned(design, plan)
+            if plan.image_jobs and not plan.hardware.gpus and plan.seconds > MAX_CPU_SECONDS and not self.yes:
+                raise UserError(
+                    f"Training on images would take about {plan.seconds / 3600:,.0f} hours without a GPU. "
+                    "Add --frozen to keep the backbone fixed, or --yes to go ahead."
+                )
+            return execute(design, plan, compute, observer, outer)
+
+    def design(self, *, dry: bool = False) -> Design:
+        """The study on its data, with everything checked."""
+        self._check_options()
+        store = Store(self.workspace)
+        store.check_version()
+        entry = self._entry()
+        source = entry.load()
+        # A first look, without the data, finds typos at once and tells whether images must be fetched.
+        draft = self._study(source, Situation(entry.dataset, self.frozen, self.preset == "quick"))
+        benchmark = entry.dataset or draft.dataset
+        if benchmark is None and self.data is None:
+            raise UserError(f"{entry.name} needs --data PATH, or name a benchmark, as in dsen_cub.")
+        path = None if self.data is None else Path(self.data).expanduser()
+        dataset = locate(
+            benchmark, path, need_images=_needs_images(draft), fetch=not dry, assume_yes=self.yes
+        )
+        known = benchmark or (dataset.name if dataset.name in catalogue().DATASETS else None)
+        study = self._study(
+            source, Situation(known, self.frozen, self.preset == "quick", len(dataset.domains) > 1)
+        )
+        folds = make_folds(dataset, self.folds)
+        shipped = dataset.features if not _needs_images(study) else None
+        if shipped:
+            fingerprint = shipped.fingerprint
+        elif dataset.images:
+            fingerprint = dataset.images.fingerprint(store.local_folder / "checked", remember=not dry)
+        else:
+            raise _no_images(entry.name, study, dataset)
+        name = entry.name if entry.dataset or draft.dataset else f"{entry.name}_{dataset.name}"
+        options = self.on_code_change, self.share_backbone, self.preset
+        return Design(name, study, dataset, folds, store, shipped is not None, fingerprint, *options)
+
+    def _check_options(self) -> None:
+        for name, (low, high) in LIMITS.items():
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                raise UserError(f"--{name.replace('_', '-')} must be from {low} to {high:,}, not {value}.")
+        choices = {
+            "preset": ["quick"],
+            "objective": ["H", "ZSL"],
+            "on_code_change": ["stop", "recompute", "keep"],
+        }
+        for name, allowed in choices.items():
+            if getattr(self, name) not in (None, *allowed):
+                raise unknown(name, getattr(self, name), allowed)
+
+    def _entry(self) -> Entry:
+        study = self.study
+        if isinstance(study, Study):
+            name = "_".join(filter(None, [study.method.name, study.dataset]))
+            return Entry(name, study.dataset, lambda: study)
+        return find_study(str(study))
+
+    def _study(self, source: Any, situation: Situation) -> Study:
+        study = source(situation) if callable(source) else source
+        if not isinstance(study, Study):
+            raise UserError(
+                f"`study` must be a Study, or a function that returns one, not {type(study).__name__}."
+            )
+        name, _ = backbone_of(study.method)
+        study, stages = study.fix(self.set), {}
+        for key, stage in study.method.stages.items():
+            if self.frozen and isinstance(stage, EndToEnd):
+                stage = stage.replace(train_backbone=False)
+            if key == name and any(path.startswith(f"{name}.") for path in study.fixed):
+                stage = stage.replace(prefer_shipped=False)
+            stages[key] = stage
+        given = {key: getattr(self, key) for key in ("trials", "image_trials", "seeds", "objective")}
+        budgets = {key: value for key, value in given.items() if value is not None}
+        return replace(study, method=replace(study.method, stages=stages), **budgets)
+
+    def _compute(self, design: Design, stack: ExitStack) -> Compute:
+        if self.local:
+            return InProcess(self.workers)
+        log = design.store.local_folder / "logs" / f"{slug(design.name)}-{time.strftime('%Y%m%d-%H%M%S')}.log"
+        return OnRay(stack, log, _user_modules(design))
+
+
+def _needs_images(study: Study) -> bool:
+    return trains_on_images(study.method) or not backbone_of(study.method)[1].prefer_shipped
+
+
+def _no_images(name: str, study: Study, dataset: Dataset) -> UserError:
+    if trains_on_images(study.method):
+        need, remedy = "trains on images", "Add --frozen to use its features."
+    else:
+        need, remedy = "names a backbone", "Leave the backbone's settings out to use its features."
+    return UserError(
+        f"{name} {need}, but those of {dataset.name} cannot be used: {dataset.no_images_because.rstrip('.')}. "
+        + remedy * (dataset.features is not None)
+    )
+
+
+def _user_modules(design: Design) -> list[ModuleType]:
+    """The modules of a user's own stages, and those beside them. Workers cannot import them, so they are sent."""
+    ours = {"orchestrator", "models", "search_spaces", "__main__"}
+
+    def file_of(name: str) -> Path | None:
+        file = (
+            vars(sys.modules[name]).get("__file__") if isinstance(sys.modules.get(name), ModuleType) else None
+        )
+        if name.split(".")[0] in ours or not isinstance(file, str) or not file.endswith(".py"):
+            return None
+        path = Path(file)
+        installed = {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(
+            sys.base_prefix
+        )
+        return None if installed or not path.is_absolute() else path
+
+    names = [base.__module__ for stage in design.study.method.stages.values() for base in type(stage).__mro__]
+    names += [name for name in sys.modules if name.startswith("study_file_")]
+    homes = {file.parent for name in names if (file := file_of(name))}
+    return [
+        module
+        for name, module in list(sys.modules.items())
+        if (file := file_of(name))
+        and module.__name__ == name
+        and any(file.is_relative_to(home) for home in homes)
+    ]

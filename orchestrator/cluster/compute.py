@@ -1,0 +1,61 @@
+"""Where jobs run: in this process, or on Ray."""
+
+import os
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import torch
+
+from orchestrator.cluster.resources import Hardware, Node, Share
+from orchestrator.core.errors import UserError
+from orchestrator.runner.scheduler import Scheduler
+from orchestrator.runner.worker import run_pack
+from orchestrator.training.device import Lane, default_device, threads
+
+T = TypeVar("T")
+
+
+class Compute(Protocol):
+    def hardware(self) -> Hardware: ...
+
+    def call(self, function: Callable[[torch.device], T], share: Share) -> T:
+        """Run `function` once, on a worker like those of `share`."""
+
+    def drain(self, scheduler: Scheduler, on_images: bool, share: Share) -> None:
+        """Run jobs of one kind until none is waiting or running."""
+
+
+def this_machine() -> Node:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Node(cpus or 1, torch.cuda.device_count())
+
+
+def call_here(function: Callable[[torch.device], T], share: Share) -> T:
+    device = default_device()
+    with threads(max(share.cpus, 1)), torch.random.fork_rng([]), Lane(device).active():
+        result = function(device)
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+    return result
+
+
+class InProcess:
+    """No Ray and one process, so that a debugger works."""
+
+    def __init__(self, workers: int | None) -> None:
+        if workers not in (None, 1):
+            raise UserError(f"--local is one process, so it cannot have --workers {workers}.")
+
+    def hardware(self) -> Hardware:
+        machine = this_machine()
+        return Hardware((Node(machine.cpus, min(machine.gpus, 1)),))
+
+    def call(self, function: Callable[[torch.device], T], share: Share) -> T:
+        return call_here(function, share)
+
+    def drain(self, scheduler: Scheduler, on_images: bool, share: Share) -> None:
+        with threads(share.cpus):
+            while pack := scheduler.take(on_images, share.pack):
+                scheduler.finish(
+                    pack, run_pack(scheduler.store, [entry.job for entry in pack], default_device())
+                )

@@ -1,0 +1,101 @@
+"""Starting a private Ray on this machine, with its chatter in a log file."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+from unittest import mock
+
+import torch
+
+from orchestrator.cluster.compute import call_here, this_machine
+from orchestrator.cluster.resources import Hardware, Share
+from orchestrator.core.errors import UserError
+from orchestrator.runner.scheduler import Scheduler
+
+T = TypeVar("T")
+
+SWITCHES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a second environment
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would wait for running trials, which the store makes needless
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # the store is the only state that a sweep resumes from
+}
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
+OBJECT_STORE_BYTES = 100 << 20  # data goes through the workspace, not through Ray
+
+
+class OnRay:
+    """Ray starts with the first job, so a finished study never waits for it."""
+
+    def __init__(self, stack: ExitStack, log: Path, user_modules: Sequence[ModuleType] = ()) -> None:
+        self._stack, self._log, self._user_modules = stack, log, user_modules
+        self._scratch: Path | None = None
+
+    def hardware(self) -> Hardware:
+        return Hardware((this_machine(),))
+
+    def call(self, function: Callable[[torch.device], T], share: Share) -> T:
+        return call_here(function, share)
+
+    def drain(self, scheduler: Scheduler, on_images: bool, share: Share) -> None:
+        scratch = self._scratch or self._start()
+        from orchestrator.cluster.tune import run_on_tune
+
+        run_on_tune(scheduler, on_images, share, scratch)
+
+    def _start(self) -> Path:
+        stack = self._stack
+        stack.enter_context(mock.patch.dict(os.environ, SWITCHES | LOOPBACK_ONLY))
+        stack.enter_context(output_to(self._log))
+        self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        import ray
+        from ray._private import ray_constants, services
+
+        if ray.is_initialized():
+            raise UserError("This process is already connected to Ray. Call ray.shutdown() first.")
+        for module in self._user_modules:
+            ray.cloudpickle.register_pickle_by_value(module)
+        stack.callback(ray.shutdown)
+        machine = this_machine()
+        with (
+            # The switch is read on import, which a caller may have done already.
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            # Even without a dashboard this process starts, only to ask cloud metadata addresses who we are.
+            mock.patch.object(services, "start_api_server", return_value=(None, None)),
+        ):
+            ray.init(
+                address="local",
+                num_cpus=machine.cpus,
+                num_gpus=machine.gpus,
+                include_dashboard=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+            )
+        return self._scratch
+
+
+@contextmanager
+def output_to(log: Path) -> Iterator[None]:
+    """Send this process's output to a file, at the level of descriptors since much of Ray is C++."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8"))
+        for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+            stream.flush()
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, descriptor)
+            stack.callback(stream.flush)
+            os.dup2(file.fileno(), descriptor)
+        # A notebook's streams are not descriptors. Ray's log handlers keep ours, so it must never close.
+        lasting = open(2, "w", buffering=1, encoding="utf-8", closefd=False)  # noqa: SIM115
+        stack.enter_context(redirect_stdout(lasting))
+        stack.enter_context(redirect_stderr(lasting))
+        yield

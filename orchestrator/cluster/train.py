@@ -1,0 +1,117 @@
+"""An image stage under Ray Train: the same job, in every worker of a process group."""
+
+import os
+import socket
+import traceback
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+import torch
+import torch.distributed as dist
+from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+
+from orchestrator.cluster.resources import Share
+from orchestrator.cluster.tune import Parcel, loss_of
+from orchestrator.core.store import StorageError, Store
+from orchestrator.runner.jobs import Job, Outcome
+from orchestrator.runner.worker import run_pack
+
+_listening: list[dist.TCPStore] = []
+
+
+class StageError(Exception):
+    """The stage's own code failed, so a retry would fail too. It carries the Outcome to report."""
+
+
+def _open_rendezvous(timeout: timedelta) -> tuple[str, int]:
+    """torch's own store listens on every interface. This one listens only where Ray does."""
+    address = ray.util.get_node_ip_address()
+    server = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+    port = server.getsockname()[1]
+    store = dist.TCPStore(
+        address,
+        port,
+        is_master=True,
+        timeout=timeout,
+        wait_for_workers=False,
+        master_listen_fd=server.detach(),
+    )
+    _listening.append(store)
+    return address, port
+
+
+def _join(backend: str, rendezvous: tuple[str, int], rank: int, size: int, timeout: timedelta) -> None:
+    own = ray.util.get_node_ip_address()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(address.address == own for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+    store = dist.TCPStore(*rendezvous, timeout=timeout)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
+
+
+class _PrivateBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, config: TorchConfig) -> None:
+        timeout, size = timedelta(seconds=config.timeout_s), len(worker_group)
+        rendezvous = worker_group.execute_single(0, _open_rendezvous, timeout)
+        arguments = [(config.backend, rendezvous, rank, size, timeout) for rank in range(size)]
+        ray.get([worker_group.execute_single_async(rank, _join, *arguments[rank]) for rank in range(size)])
+
+
+@dataclass
+class _PrivateConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _PrivateBackend
+
+
+def _work(config: dict[str, Parcel]) -> Outcome:
+    store, job, share = config["job"].open()
+    torch.set_num_threads(max(share.cpus, 1))
+    torch.backends.cudnn.benchmark = True
+    try:
+        return run_pack(store, [job], get_device())[0]
+    except StorageError as error:
+        raise StageError(Outcome("fatal", error=str(error))) from None
+    except Exception as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error):  # a peer is gone
+            raise
+        raise StageError(Outcome("failed", error=traceback.format_exc())) from None
+
+
+def run_on_train(store: Store, job: Job, share: Share, scratch: Path) -> Outcome:
+    """Checkpoints go through the store under the job's key, and the scheduler decides on retries.
+
+    A pruned trial ends its own loop: if Tune stopped it, Train's placement group would leak.
+    """
+    trainer = TorchTrainer(
+        _work,
+        train_loop_config={"job": Parcel((store, job, share))},
+        torch_config=_PrivateConfig(),
+        scaling_config=ScalingConfig(
+            num_workers=share.workers,
+            use_gpu=share.gpus > 0,
+            resources_per_worker={"CPU": share.cpus, "GPU": share.gpus},
+        ),
+        run_config=RunConfig(
+            name=f"{job.key}-{uuid.uuid4().hex[:6]}",
+            storage_path=str(scratch),
+            failure_config=FailureConfig(max_failures=0),
+        ),
+    )
+    try:
+        return trainer.fit().return_value
+    except WorkerGroupError as error:
+        for failure in error.worker_failures.values():
+            if isinstance(failure, StageError):
+                return failure.args[0]
+        return loss_of(str(error))

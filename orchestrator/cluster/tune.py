@@ -1,0 +1,141 @@
+"""Jobs as Ray Tune trials, in reused actors."""
+
+import math
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import torch
+from ray import cloudpickle, tune
+from ray.tune.search import Searcher
+
+from orchestrator.cluster.resources import Share
+from orchestrator.core.index import claim_package_names
+from orchestrator.runner.jobs import Outcome
+from orchestrator.runner.scheduler import Entry, Scheduler
+from orchestrator.runner.worker import run_pack
+from orchestrator.training.device import default_device
+
+# Tune does not count Train's workers, so the trial that starts them must leave them every core.
+TRAIN_DRIVER = {"cpu": 0, "memory": 1 << 20}
+
+
+class Parcel:
+    """Opaque to Tune, which would otherwise copy, print and store what is inside."""
+
+    def __init__(self, content: Any) -> None:
+        self._pickled = cloudpickle.dumps(content)
+
+    def __repr__(self) -> str:
+        return "Parcel"
+
+    def open(self) -> Any:
+        claim_package_names()  # Ray puts the driver's folder first on a worker's path
+        return cloudpickle.loads(self._pickled)
+
+
+class PackRunner(tune.Trainable):
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
+
+    def step(self) -> dict[str, Any]:
+        store, jobs, share, scratch = self.config["pack"].open()
+        if jobs[0].on_images:
+            from orchestrator.cluster.train import run_on_train
+
+            outcomes = [run_on_train(store, jobs[0], share, scratch)]
+        else:
+            torch.set_num_threads(max(share.cpus, 1))
+            outcomes = run_pack(store, jobs, default_device())
+        return {"outcomes": Parcel(outcomes), "done": True}
+
+
+class _Dispatcher(Searcher):
+    """Feeds Tune from the scheduler. It has no state worth saving: a sweep resumes from the store."""
+
+    def __init__(self, scheduler: Scheduler, on_images: bool, share: Share, scratch: Path) -> None:
+        super().__init__()
+        self._scheduler, self._on_images, self._share, self._scratch = scheduler, on_images, share, scratch
+        self._running: dict[str, list[Entry]] = {}
+        self._finished: list[tuple[str, list[Outcome]]] = []
+        self.error: Exception | None = None
+
+    def suggest(self, trial_id: str) -> Any:
+        scheduler, share = self._scheduler, self._share
+        free = max(share.slots - len(self._running), 1)
+        pack = scheduler.take(
+            self._on_images, min(share.pack, math.ceil(scheduler.waiting(self._on_images) / free))
+        )
+        if not pack:
+            return None if self._running else Searcher.FINISHED
+        self._running[trial_id] = pack
+        return {"pack": Parcel((scheduler.store, [entry.job for entry in pack], share, self._scratch))}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The callback has the whole story, errors included."""
+
+    def save_to_dir(self, checkpoint_dir: str, session_str: str = "default") -> None:
+        pass
+
+    def note(self, trial_id: str, outcomes: list[Outcome] | Outcome) -> None:
+        if trial_id in self._running:
+            many = outcomes if isinstance(outcomes, list) else [outcomes] * len(self._running[trial_id])
+            self._finished.append((trial_id, many))
+
+    def settle(self) -> None:
+        while self._finished:
+            trial_id, outcomes = self._finished.pop(0)
+            try:
+                self._scheduler.finish(self._running.pop(trial_id), outcomes)
+            except Exception as error:
+                self.error = error
+                raise
+
+
+class _Results(tune.Callback):
+    def __init__(self, dispatcher: _Dispatcher) -> None:
+        self._dispatcher = dispatcher
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        self._dispatcher.note(trial.trial_id, result["outcomes"].open())
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._dispatcher.note(trial.trial_id, loss_of(str(trial.get_error() or "The worker died.")))
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        # Here, and not as results arrive, because Tune would take our errors for the trial's.
+        self._dispatcher.settle()
+
+
+def loss_of(error: str) -> Outcome:
+    node_is_gone = any(sign in error.lower() for sign in ("node has died", "node was terminated", "preempt"))
+    return Outcome("evicted" if node_is_gone else "lost", error=error)
+
+
+def run_on_tune(scheduler: Scheduler, on_images: bool, share: Share, scratch: Path) -> None:
+    dispatcher = _Dispatcher(scheduler, on_images, share, scratch)
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(share.slots)
+    try:
+        # Not Tuner, which pickles its searcher and callbacks for a restore that we never use.
+        tune.run(
+            PackRunner,
+            name=uuid.uuid4().hex[:8],
+            storage_path=str(scratch),
+            search_alg=dispatcher,
+            callbacks=[_Results(dispatcher)],
+            resources_per_trial=TRAIN_DRIVER if on_images else {"cpu": share.cpus, "gpu": share.gpus},
+            num_samples=-1,
+            max_concurrent_trials=share.slots,
+            reuse_actors=True,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
+    except Exception:
+        if dispatcher.error:
+            raise dispatcher.error from None
+        raise

@@ -1,0 +1,93 @@
+"""Results of stages, stored once under a key. An artifact exists when its manifest does."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orchestrator.core.hashing import digest
+from orchestrator.core.metrics import Predictions
+from orchestrator.core.store import StorageError, Store, slug
+
+WEIGHTS = "weights.safetensors"
+ENCODER = "encoder.safetensors"
+PREDICTIONS = "predictions.parquet"
+
+
+def make_key(prefix: str, *parts: object) -> str:
+    return f"{slug(prefix)}-{digest(*parts)}"
+
+
+@dataclass(frozen=True)
+class Artifact:
+    store: Store
+    key: str
+    attempt: str
+    files: dict[str, int]  # sizes
+    info: dict[str, Any]
+
+    def location(self, name: str) -> str:
+        return f"artifacts/{self.key}/{self.attempt}/{name}"
+
+    def path(self, name: str) -> Path:
+        return self.store.local_path(self.location(name))
+
+    def predictions(self) -> Predictions:
+        table = pq.ParquetFile(self.path(PREDICTIONS)).read(use_threads=False)
+        return Predictions(*(table[name].to_numpy() for name in ("confident", "unseen", "confidence")))
+
+
+def predictions_file(predictions: Predictions, rows: np.ndarray) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table({"row": rows, **vars(predictions)}), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def write_artifact(store: Store, key: str, files: Iterable[tuple[str, bytes]], **info: Any) -> Artifact:
+    """Two writers of one key use separate folders, so whichever manifest stands names whole files."""
+    artifact = Artifact(store, key, uuid.uuid4().hex[:8], {}, info)
+    try:
+        for name, content in files:
+            store.write(artifact.location(name), content)
+            artifact.files[name] = len(content)
+    except BaseException:
+        store.delete_folder(artifact.location(""))
+        raise
+    manifest = {"attempt": artifact.attempt, "files": artifact.files, "info": info}
+    store.write_json(f"artifacts/{key}/manifest.json", manifest)
+    return artifact
+
+
+def find_artifact(store: Store, key: str, *, repair: bool = True) -> Artifact | None:
+    """The finished artifact, if any. A damaged one is an error, and with `repair` is then forgotten."""
+    manifest = store.read_json(f"artifacts/{key}/manifest.json")
+    if manifest is None:
+        return None
+    artifact = Artifact(store, key, **manifest)
+    sizes = store.files(artifact.location("").rstrip("/"))
+    for name, size in artifact.files.items():
+        if sizes.get(name) == size:
+            continue
+        if not repair:
+            return None
+        store.delete(f"artifacts/{key}/manifest.json")
+        raise StorageError(
+            f"{artifact.location(name)} in the workspace {store} is damaged: it has {sizes.get(name, 0)} "
+            f"bytes of {size}. It has been set aside; run the same command again to recompute it."
+        )
+    return artifact
+
+
+def open_artifact(store: Store, key: str) -> Artifact:
+    artifact = find_artifact(store, key)
+    if artifact is None:
+        raise StorageError(
+            f"{key} is missing from the workspace {store}. Every node must see the same workspace: "
+            "use a shared folder or an s3:// address."
+        )
+    return artifact

@@ -1,0 +1,97 @@
+"""Finding a study by its name or file. Names load without torch."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from orchestrator.core.errors import UserError, unknown
+
+if TYPE_CHECKING:
+    from orchestrator.core.study import Situation, Study
+
+ROOT = Path(__file__).parents[2]
+
+
+def claim_package_names() -> None:
+    """Import our `models` and `search_spaces`, even where the current folder has its own."""
+    for name in ("models", "search_spaces"):
+        spec = PathFinder.find_spec(name, [str(ROOT)])
+        assert spec and spec.loader and spec.origin
+        if name not in sys.modules:
+            sys.modules[name] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        elif (
+            Path(getattr(sys.modules[name], "__file__", None) or "").resolve() != Path(spec.origin).resolve()
+        ):
+            raise UserError(
+                f"Your own {sys.modules[name]} hides zsl-orchestrator's package {name!r}. Rename yours."
+            )
+
+
+def catalogue() -> ModuleType:
+    claim_package_names()
+    return importlib.import_module("search_spaces")
+
+
+def study_names() -> list[str]:
+    index = catalogue()
+    pairs = [f"{method}_{dataset}" for method in index.METHODS for dataset in index.DATASETS]
+    return [*index.SPECIAL, *pairs]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A study before it is loaded. Without a `dataset`, the name is completed by the data's."""
+
+    name: str
+    dataset: str | None
+    load: Callable[[], "Study | Callable[[Situation], Study]"]
+    file: Path | None = None
+
+
+def find_study(name: str) -> Entry:
+    index = catalogue()
+    if name.endswith(".py"):
+        file = Path(name).expanduser().absolute()
+        if not file.is_file():
+            raise UserError(f"There is no study file {file}")
+        return Entry(file.stem, None, lambda: _load_file(file), file)
+    wanted = name.strip().lower()
+    method, _, dataset = wanted.rpartition("_")
+    if wanted in index.SPECIAL:
+        target, dataset, _ = index.SPECIAL[wanted]
+    elif wanted in index.METHODS:
+        target, dataset = index.METHODS[wanted][0], ""
+    elif method in index.METHODS and dataset in index.DATASETS:
+        target = index.METHODS[method][0]
+    else:
+        raise unknown("study", name, [*study_names(), *index.METHODS])
+    module, attribute = target.split(":")
+    return Entry(wanted, dataset or None, lambda: getattr(importlib.import_module(module), attribute))
+
+
+def _load_file(file: Path) -> "Study | Callable[[Situation], Study]":
+    name = f"study_file_{file.stem}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # for the modules beside it
+    try:
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        if (error.name or "").split(".")[0] == "models" and any(file.parent.glob("models*")):
+            raise UserError(
+                f"{file} cannot import your own `models` ({error}): zsl-orchestrator has a package of that "
+                "name. Rename yours."
+            ) from None
+        raise
+    if not hasattr(module, "study"):
+        raise UserError(f"{file} must define `study`: a Study, or a function from a Situation to a Study")
+    return module.study

@@ -1,0 +1,127 @@
+"""What the store keeps about a study. MLflow and reports are views of these records."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from orchestrator.core.metrics import Metrics
+from orchestrator.core.store import Store, slug
+
+State = Literal["complete", "pruned", "failed"]
+Curve = list[dict[str, float]]  # an entry a report: "step", losses, and in a search the validation metrics
+
+
+class Run(BaseModel):
+    """A finished trial (scored on validation data) or a final seed (scored on test data)."""
+
+    kind: Literal["trial", "final"]
+    fold: str
+    series: str  # the round, or "final", with a digest of the settings that it started from
+    round: str
+    number: int  # of the trial, or the seed
+    params: dict[str, Any]  # the searched fields
+    settings: dict[str, Any]  # every field
+    state: State
+    metrics: Metrics = {}
+    threshold: float | None = None  # at which the metrics hold
+    curves: dict[str, Curve] = {}  # by stage
+    artifacts: dict[str, str] = {}  # keys by stage
+    error: str | None = None
+    started: float
+    ended: float
+    provenance: dict[str, str] = {}
+
+    @property
+    def path(self) -> str:
+        return f"{slug(self.fold)}/{self.series}/{self.number}"
+
+
+class FoldResult(BaseModel):
+    params: dict[str, Any]
+    val: Metrics
+    test: Metrics
+    interval: dict[str, float | None]  # half the width of each test mean's 95% t interval over the seeds
+    seeds: list[Metrics]
+    selection: str
+    validation_domain: str | None
+    series: str  # of the final runs
+
+
+class Result(BaseModel):
+    """The answer of a sweep. Test scores are means over seeds, and here over folds too."""
+
+    study: str
+    test: Metrics
+    interval: dict[str, float | None]
+    folds: dict[str, FoldResult]
+    trials: dict[State, int]
+    seeds: int
+    method: str
+    variant: str | None
+    objective: str
+    preset: str | None
+    fixed: dict[str, Any]
+    shared_by_seeds: list[str]
+    data: dict[str, Any]
+    notes: list[str]
+    version: str  # the study's, in the workspace
+    workspace: str
+    tracking_uri: str
+
+
+class StudyFolder:
+    """One version of a study: the same data, stages, code and search, at any budget."""
+
+    def __init__(self, store: Store, name: str, version: str) -> None:
+        self.store, self.name, self.version = store, name, version
+        self.path = f"studies/{slug(name)}/{version}"
+
+    @classmethod
+    def all(cls, store: Store, name: str | None = None) -> Iterator["StudyFolder"]:
+        """The studies in the workspace, or the versions of one, oldest first."""
+        found = []
+        for folder in [slug(name)] if name else store.folders("studies"):
+            for version in store.folders(f"studies/{folder}"):
+                if header := store.read_json(f"studies/{folder}/{version}/study.json"):
+                    found.append((header["created"], header["name"], version))
+        return (cls(store, name, version) for _, name, version in sorted(found))
+
+    def read(self, name: str) -> Any:
+        return self.store.read_json(f"{self.path}/{name}.json")
+
+    def write(self, name: str, value: Any) -> None:
+        self.store.write_json(f"{self.path}/{name}.json", value)
+
+    def save_fold(self, fold: str, facts: dict[str, Any]) -> None:
+        self.write(f"folds/{slug(fold)}", {"name": fold, **facts})
+
+    def fold(self, fold: str) -> dict[str, Any]:
+        return self.read(f"folds/{slug(fold)}")
+
+    def save_fold_result(self, fold: str, result: FoldResult) -> None:
+        self.write(f"results/{slug(fold)}", result.model_dump())
+
+    def fold_result(self, fold: str) -> FoldResult | None:
+        """The latest, which a sweep with a larger budget replaces when it ends."""
+        stored = self.read(f"results/{slug(fold)}")
+        return stored and FoldResult.model_validate(stored)
+
+    def save_proposal(self, fold: str, series: str, number: int, params: dict[str, Any]) -> None:
+        self.write(f"runs/{slug(fold)}/{series}/{number}.asked", params)
+
+    def proposal(self, fold: str, series: str, number: int) -> dict[str, Any] | None:
+        return self.read(f"runs/{slug(fold)}/{series}/{number}.asked")
+
+    def save_run(self, run: Run) -> None:
+        self.write(f"runs/{run.path}.told", run.model_dump())
+
+    def runs(self, fold: str | None = None, series: str | None = None) -> list[Run]:
+        folder = "/".join(filter(None, [f"{self.path}/runs", fold and slug(fold), series]))
+        names = [name for name in self.store.files(folder) if name.endswith(".told.json")]
+        runs = [Run.model_validate(self.store.read_json(f"{folder}/{name}")) for name in names]
+        return sorted(runs, key=lambda run: (run.fold, run.series, run.number))
+
+    def result(self) -> Result | None:
+        stored = self.read("result")
+        return stored and Result.model_validate(stored)

@@ -1,0 +1,38 @@
+"""A stage: a frozen, typed config that turns the results of earlier stages into one new result."""
+
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Stage(BaseModel):
+    """Fields are everything that can change the result. Hardware and worker counts are never fields."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some fields changed."""
+        return self.model_validate({**dict(self), **changes})
+
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def identity(self) -> dict[str, Any]:
+        """What goes into the key of the stage's result."""
+        return self.settings()
+
+    @property
+    def trains_on_images(self) -> bool:
+        return False
+
+
+class Threshold(Stage):
+    """The confidence above which a sample counts as seen. It is applied to stored scores; nothing trains."""
+
+    field: ClassVar[str]
+    # The value at which the threshold does nothing, if it has one. Scores at it are reported too.
+    plain: ClassVar[float | None] = None
+
+    @property
+    def value(self) -> float:
+        return getattr(self, self.field)

@@ -1,0 +1,183 @@
+"""The workspace: files on a local path or at any `pyarrow.fs` address.
+
+Object stores have no append, rename or lock, so everything here is a whole file that appears at once.
+"""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pyarrow import ArrowException, fs
+
+from orchestrator.core.errors import UserError
+from orchestrator.core.hashing import digest
+
+FORMAT_VERSION = 1
+MARKER = "workspace.json"
+
+
+class StorageError(UserError):
+    """The workspace failed. No trial is to blame, so none is recorded as failed."""
+
+
+def redact(text: str) -> str:
+    """The text without the credentials of any address in it."""
+    text = re.sub(r"(?<=://)[^\s?'\"]*@", "", text)
+    return re.sub(
+        r"(?i)([?&][\w-]*(?:key|secret|token|password|pwd|signature)[\w-]*=)[^&\s'\"]*", r"\1***", text
+    )
+
+
+def slug(name: str) -> str:
+    """A folder name for any text: readable, and different for different texts."""
+    safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:60]
+    return safe if safe == name and name else f"{safe}-{digest(name)[:6]}"
+
+
+class Store:
+    def __init__(self, address: str | Path) -> None:
+        address = str(address).removeprefix("file://")
+        self.is_local = "://" not in address
+        self.address = str(Path(address).expanduser().absolute()) if self.is_local else address
+
+    def __str__(self) -> str:
+        return redact(self.address)
+
+    __repr__ = __str__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and self.address == other.address
+
+    def __hash__(self) -> int:
+        return hash(self.address)
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
+        return Store, (self.address,)
+
+    @cached_property
+    def _root(self) -> tuple[fs.FileSystem, str]:
+        if self.is_local:
+            return fs.LocalFileSystem(), self.address
+        filesystem, root = fs.FileSystem.from_uri(self.address)
+        return filesystem, root.rstrip("/")
+
+    @property
+    def local_folder(self) -> Path:
+        """For what needs a real disk: the workspace itself, or this node's cache of a remote one."""
+        if self.is_local:
+            return Path(self.address)
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return (
+            cache / "zsl-orchestrator" / slug(str(self).split("://")[1].split("?")[0] + digest(str(self))[:6])
+        )
+
+    @contextmanager
+    def _access(self, verb: str, name: str) -> Iterator[tuple[fs.FileSystem, str]]:
+        try:
+            filesystem, root = self._root
+            yield filesystem, f"{root}/{name}"
+        except (OSError, ArrowException) as error:
+            raise StorageError(redact(f"Cannot {verb} {name} in the workspace {self}: {error}")) from None
+
+    def check_version(self) -> None:
+        marker = self.read_json(MARKER)
+        if marker is not None and marker.get("format") != FORMAT_VERSION:
+            raise UserError(
+                f"The workspace {self} has format {marker.get('format')}, and this release reads format "
+                f"{FORMAT_VERSION}. Upgrade zsl-orchestrator, or name another --workspace."
+            )
+
+    def create(self) -> None:
+        self.check_version()
+        if self.size(MARKER) is None:
+            self.write_json(MARKER, {"format": FORMAT_VERSION})
+
+    def size(self, name: str) -> int | None:
+        with self._access("look up", name) as (filesystem, path):
+            return filesystem.get_file_info(path).size
+
+    def files(self, folder: str) -> dict[str, int]:
+        """The size of every file below `folder`, by its name relative to it."""
+        with self._access("list", folder) as (filesystem, path):
+            found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+        return {
+            entry.path[len(path) + 1 :]: entry.size
+            for entry in sorted(found, key=lambda entry: entry.path)
+            if entry.is_file and not entry.base_name.startswith(".")
+        }
+
+    def folders(self, folder: str) -> list[str]:
+        with self._access("list", folder) as (filesystem, path):
+            found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
+        return sorted(entry.base_name for entry in found if not entry.is_file)
+
+    def read(self, name: str) -> bytes | None:
+        with (
+            self._access("read", name) as (filesystem, path),
+            suppress(FileNotFoundError),
+            filesystem.open_input_stream(path, compression=None) as stream,
+        ):
+            return stream.read()
+        return None
+
+    def read_json(self, name: str) -> Any:
+        content = self.read(name)
+        try:
+            return None if content is None else json.loads(content)
+        except ValueError:
+            raise StorageError(
+                f"{name} in the workspace {self} is damaged. Delete it and run again."
+            ) from None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._access("write", name) as (filesystem, path):
+            if self.is_local:
+                with _replacing(Path(path)) as partial, partial.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+            else:
+                with filesystem.open_output_stream(path, compression=None) as stream:
+                    stream.write(content)
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, json.dumps(value, ensure_ascii=False, allow_nan=False, indent=1).encode())
+
+    def delete(self, name: str) -> None:
+        with self._access("delete", name) as (filesystem, path), suppress(FileNotFoundError):
+            filesystem.delete_file(path)
+
+    def delete_folder(self, name: str) -> None:
+        with self._access("delete", name) as (filesystem, path), suppress(FileNotFoundError):
+            filesystem.delete_dir(path)
+
+    def local_path(self, name: str) -> Path:
+        """A path that can be memory-mapped. A remote file, which must be immutable, reaches a node once."""
+        from filelock import FileLock
+
+        target = self.local_folder / name
+        if not self.is_local and not target.exists():
+            with self._access("fetch", name) as (filesystem, path):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with FileLock(f"{target}.lock"):
+                    if not target.exists():
+                        with _replacing(target) as partial:
+                            fs.copy_files(path, str(partial), source_filesystem=filesystem)
+        return target
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        yield partial
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

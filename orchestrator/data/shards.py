@@ -1,0 +1,80 @@
+"""Images resized once, kept as JPEG in Arrow files, and read through memory maps."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from orchestrator.data.dataset import Images
+
+SHARD_ROWS = 1024
+MAX_ASPECT = 3  # longer images lose their ends, so that a panorama cannot fill the memory
+JPEG_QUALITY = 95
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """The stored size: `side` both ways if `squash`, else along the short side."""
+
+    side: int
+    squash: bool
+
+    def encode(self, image: Image.Image) -> bytes:
+        width, height = image.size
+        size, box = (self.side, self.side), (0.0, 0.0, float(width), float(height))
+        if not self.squash:
+            short = min(width, height)
+            w, h = min(width, MAX_ASPECT * short), min(height, MAX_ASPECT * short)
+            size = (round(w * self.side / short), round(h * self.side / short))
+            box = ((width - w) / 2, (height - h) / 2, (width + w) / 2, (height + h) / 2)
+        buffer = io.BytesIO()
+        resized = image.resize(size, Image.Resampling.BILINEAR, box)
+        resized.save(buffer, "JPEG", quality=JPEG_QUALITY, subsampling=0)
+        return buffer.getvalue()
+
+    def encode_row(self, images: Images, row: int) -> bytes:
+        # The decoder's own shrinking is coarse, so leave the last halving to a proper filter.
+        return self.encode(images.open(row, min_side=2 * self.side))
+
+
+def shard_name(index: int) -> str:
+    return f"{index:05}.arrow"
+
+
+def shard_file(images: Images, sizing: Sizing, rows: range) -> bytes:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        column = pa.array(pool.map(lambda row: sizing.encode_row(images, row), rows), pa.large_binary())
+    table, sink = pa.table({"jpeg": column}), pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def shard_files(images: Images, sizing: Sizing) -> Iterator[tuple[str, bytes]]:
+    for index, start in enumerate(range(0, len(images), SHARD_ROWS)):
+        yield shard_name(index), shard_file(images, sizing, range(len(images))[start : start + SHARD_ROWS])
+
+
+class ShardReader:
+    """JPEG bytes by row. A shard is fetched and mapped when it is first read."""
+
+    def __init__(self, path_of: Callable[[str], Path]) -> None:
+        self._path_of = path_of
+        self._columns: dict[int, pa.ChunkedArray] = {}
+
+    def __call__(self, rows: Sequence[int] | np.ndarray) -> list[bytes]:
+        places = (divmod(int(row), SHARD_ROWS) for row in rows)
+        return [self._column(index)[position].as_py() for index, position in places]
+
+    def _column(self, index: int) -> pa.ChunkedArray:
+        if index not in self._columns:
+            # The mapping outlives the file, so hundreds of shards hold no descriptors.
+            with pa.memory_map(str(self._path_of(shard_name(index)))) as source:
+                self._columns[index] = pa.ipc.open_file(source).read_all()["jpeg"]
+        return self._columns[index]

@@ -1,0 +1,101 @@
+"""The keys of a method's stages on one data set, and the inputs that only the driver can provide."""
+
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from safetensors.numpy import save
+
+from orchestrator.core.artifacts import ENCODER, make_key
+from orchestrator.core.code import Revisions, class_name, code_digest
+from orchestrator.core.hashing import derive_seed
+from orchestrator.core.study import Method
+from orchestrator.data.dataset import Dataset
+from orchestrator.data.folds import Split
+from orchestrator.data.shards import shard_files
+from orchestrator.runner.jobs import FeatureSet, ImageSet, Link
+from orchestrator.training.checkpoint import serialise
+from orchestrator.training.stages import Extractor, Learner
+
+FEATURES = "features.npy"
+SPLIT = "split.safetensors"
+
+
+@dataclass(frozen=True)
+class Source:
+    """An artifact that is copied into the workspace, since workers cannot see the user's files."""
+
+    title: str
+    files: Callable[[], Iterable[tuple[str, bytes]]]
+
+
+def array_file(array: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, np.ascontiguousarray(array, dtype=np.float32))
+    return buffer.getvalue()
+
+
+class Chains:
+    """With `backbone` None, the features are the data set's own."""
+
+    def __init__(
+        self, dataset: Dataset, backbone: Extractor | None, fingerprint: str, revisions: Revisions
+    ) -> None:
+        self.revisions = revisions
+        self.sources: dict[str, Source] = {}
+        self.images: ImageSet | None = None
+        rows, shipped, images = len(dataset.labels), dataset.features, dataset.images
+        if backbone is None:
+            assert shipped
+            self.frozen = FeatureSet(make_key("features", fingerprint), shipped.width, rows, weights=None)
+            self.sources[self.frozen.parts[0]] = Source(
+                "Reading the features", lambda: [(FEATURES, array_file(shipped.load()))]
+            )
+            return
+        assert images
+        weights = make_key("backbone", class_name(type(backbone)), revisions[backbone], backbone.identity())
+        self.images = ImageSet(make_key("images", fingerprint, vars(backbone.sizing)), backbone)
+        self.frozen = FeatureSet(
+            make_key("features", self.images.key, weights), backbone.width(), rows, weights
+        )
+        self.sources[weights] = Source(
+            f"Loading {backbone.describe()}", lambda: [(ENCODER, _weights(backbone))]
+        )
+        self.sources[self.images.key] = Source(
+            "Resizing the images", lambda: shard_files(images, backbone.sizing)
+        )
+
+    def split_key(self, split: Split) -> str:
+        key = f"split-{split.key}"
+        self.sources.setdefault(key, Source("Storing the split", lambda: [(SPLIT, _split_file(split))]))
+        return key
+
+    def links(self, method: Method, split: Split, seed: int, shared: Iterable[str] = ()) -> tuple[Link, ...]:
+        """The stages that learn. Those named in `shared` take seed 0, so that all seeds have one result."""
+        links: list[Link] = []
+        features, previous, split_key = self.frozen, self.frozen.key, self.split_key(split)
+        for name, stage in method.stages.items():
+            if not isinstance(stage, Learner):
+                continue
+            # Not derived from the key: test rows are in that, and they must not influence a search.
+            own_seed = derive_seed(0 if name in shared else seed, name)
+            kind, revision = type(stage), self.revisions[stage]
+            key = make_key(name, class_name(kind), revision, stage.identity(), previous, split_key, own_seed)
+            links.append(Link(name, stage, key, features, own_seed, code_digest(kind)))
+            previous = key
+            if stage.trains_on_images:
+                n_rows = len(split.train_rows) + len(split.eval_rows)
+                features = FeatureSet(make_key("features", key), features.width, n_rows, key, split_key)
+        return tuple(links)
+
+
+def _weights(backbone: Extractor) -> bytes:
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)  # for networks that have no pretrained weights
+        return serialise(backbone.network(pretrained=True).state_dict())
+
+
+def _split_file(split: Split) -> bytes:
+    return save({name: np.ascontiguousarray(array) for name, array in split.arrays().items()})

@@ -1,0 +1,107 @@
+"""A job's inputs, read from the workspace. A reused worker keeps the last few on its device."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import Literal
+
+import numpy as np
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from orchestrator.core.artifacts import ENCODER, WEIGHTS, open_artifact
+from orchestrator.core.store import Store
+from orchestrator.data.folds import Split
+from orchestrator.data.shards import ShardReader
+from orchestrator.runner.chains import FEATURES, SPLIT
+from orchestrator.runner.jobs import FeatureSet, ImageSet, Link
+from orchestrator.training.context import Context, Problem
+from orchestrator.training.parallel import Encoder
+from orchestrator.training.pixels import Pixels
+from orchestrator.training.stages import EndToEnd, Extractor
+
+
+@lru_cache(8)
+def load_split(store: Store, key: str) -> Split:
+    return Split(**safetensors.numpy.load_file(open_artifact(store, key).path(SPLIT)))
+
+
+def rows_of(store: Store, features: FeatureSet) -> NDArray[np.int64]:
+    if features.split is None:
+        return np.arange(features.n_rows)
+    split = load_split(store, features.split)
+    return np.sort(np.concatenate([split.train_rows, split.eval_rows]))
+
+
+@lru_cache(4)
+def load_features(
+    store: Store, features: FeatureSet, split_key: str, side: Literal["train", "eval"], device: torch.device
+) -> Tensor:
+    wanted = getattr(load_split(store, split_key), f"{side}_rows")
+    parts, offsets = np.divmod(np.searchsorted(rows_of(store, features), wanted), features.part_rows)
+    table, keys = torch.empty(len(wanted), features.width, device=device), features.parts
+    # Rows rise, so each part fills one stretch.
+    for part, start, count in zip(*np.unique(parts, return_index=True, return_counts=True), strict=True):
+        values = np.load(open_artifact(store, keys[part]).path(FEATURES), mmap_mode="r")
+        table[start : start + count] = torch.from_numpy(values[offsets[start : start + count]])
+    return table
+
+
+def load_network(store: Store, backbone: Extractor, weights: str, device: torch.device) -> nn.Module:
+    network = backbone.network(pretrained=False)
+    network.load_state_dict(load_file(open_artifact(store, weights).path(ENCODER)))
+    return on_device(network, device)
+
+
+def on_device(network: nn.Module, device: torch.device) -> nn.Module:
+    return network.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def open_pixels(store: Store, images: ImageSet, device: torch.device) -> Pixels:
+    return Pixels(ShardReader(open_artifact(store, images.key).path), images.backbone.image_size, device)
+
+
+def make_context(
+    links: Sequence[Link],
+    split: Split,
+    device: torch.device,
+    *,
+    features: Callable[[], Tensor],
+    network: Callable[[], nn.Module],
+    fill: Callable[[Link, nn.Module], object],
+) -> Context:
+    """The context of the last link. `fill` puts an earlier link's weights into its module."""
+    stage, names = links[-1].stage, [link.name for link in links]
+    seen, unseen, labels, domains = (
+        torch.tensor(array, device=device)
+        for array in (split.seen_vectors, split.unseen_vectors, split.train_labels, split.train_domains)
+    )
+
+    def problem(index: int) -> Problem:
+        earlier = {link.name: link.stage for link in links[:index]}
+        return Problem(seen, unseen, links[index].features.width, int(split.train_domains.max()) + 1, earlier)
+
+    @cache
+    def model(name: str) -> nn.Module:
+        index = names[:-1].index(name)
+        module = links[index].stage.build(problem(index))
+        fill(links[index], module)
+        return module.to(device).eval().requires_grad_(False)
+
+    def encoder() -> nn.Module:
+        if isinstance(stage, EndToEnd) and stage.trains_on_images:
+            return Encoder(network(), frozen_batch_norm=stage.batch_norm == "frozen")
+        return nn.Identity()
+
+    shape = vars(problem(len(links) - 1))
+    return Context(
+        **shape, labels=labels, domains=domains, load_features=features, model=model, make_encoder=encoder
+    )
+
+
+def fill_from(store: Store) -> Callable[[Link, nn.Module], object]:
+    return lambda link, module: module.load_state_dict(
+        load_file(open_artifact(store, link.key).path(WEIGHTS))
+    )

@@ -1,0 +1,118 @@
+"""The units of work. A job names its inputs by key, so that any node that sees the workspace can run it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.core.records import Curve
+from orchestrator.training.stages import Extractor, Learner
+
+PART_ROWS = 1024  # of extracted features: part of the workspace format, and the unit of sharding
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """The features of every sample or, if `split` is given, of that split's samples in rising order."""
+
+    key: str
+    width: int
+    n_rows: int
+    weights: str | None  # the artifact that holds the backbone; None for features that the data set ships
+    split: str | None = None
+
+    @property
+    def part_rows(self) -> int:
+        return PART_ROWS if self.weights else self.n_rows
+
+    @property
+    def parts(self) -> list[str]:
+        return [f"{self.key}/{part:05}" for part in range(math.ceil(self.n_rows / self.part_rows))]
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    key: str  # of the shards
+    backbone: Extractor
+
+
+@dataclass(frozen=True)
+class Link:
+    """A stage at its place in a chain."""
+
+    name: str
+    stage: Learner
+    key: str
+    features: FeatureSet  # as they stand before the stage
+    seed: int
+    code: str
+
+
+@dataclass(frozen=True)
+class Bars:
+    """What a trial must reach at each report to go on. They travel with the job, so pruning needs no messages."""
+
+    metric: str
+    levels: tuple[float, ...]
+
+    def stops(self, curve: Curve) -> bool:
+        report = len(curve) - 1
+        return report < len(self.levels) and curve[-1].get(self.metric, math.inf) < self.levels[report]
+
+    def cut(self, curve: Curve) -> Curve | None:
+        """What a finished trial's curve would have been if pruned, or None if it would not have been."""
+        return next((curve[:end] for end in range(1, len(curve)) if self.stops(curve[:end])), None)
+
+
+@dataclass(frozen=True)
+class Learn:
+    """Run the last of `links`."""
+
+    links: tuple[Link, ...]
+    split: str
+    images: ImageSet | None
+    validate: bool  # a final run is scored once, at its end
+    keep_weights: bool = True
+    bars: Bars | None = None
+
+    @property
+    def key(self) -> str:
+        return self.links[-1].key
+
+    @property
+    def name(self) -> str:
+        return self.links[-1].name
+
+    @property
+    def on_images(self) -> bool:
+        return self.links[-1].stage.trains_on_images
+
+
+@dataclass(frozen=True)
+class Extract:
+    """Compute one part of a set of features."""
+
+    features: FeatureSet
+    part: int
+    images: ImageSet
+
+    name = "features"
+    on_images = False  # that is, it trains nothing on them and needs no process group
+
+    @property
+    def key(self) -> str:
+        return f"{self.features.key}/{self.part:05}"
+
+
+Job = Learn | Extract
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """ "lost" blames the job but is worth a retry; "evicted" blames its node; "fatal" ends the sweep."""
+
+    state: Literal["complete", "pruned", "failed", "lost", "evicted", "fatal"]
+    curve: Curve = field(default_factory=list)
+    error: str | None = None
+    started: float = 0.0
+    ended: float = 0.0
+    hardware: str = ""

@@ -1,0 +1,178 @@
+"""Running jobs in this process."""
+
+import gc
+import socket
+import time
+import traceback
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import torch
+from torch import nn
+
+from orchestrator.core.artifacts import ENCODER, PREDICTIONS, WEIGHTS, predictions_file, write_artifact
+from orchestrator.core.metrics import Metrics, Predictions, best_threshold, evaluate
+from orchestrator.core.records import Curve
+from orchestrator.core.store import StorageError, Store
+from orchestrator.runner import inputs
+from orchestrator.runner.chains import FEATURES, array_file
+from orchestrator.runner.jobs import Extract, Job, Learn, Outcome
+from orchestrator.training.checkpoint import Checkpoint, serialise
+from orchestrator.training.device import Lane, describe, reseed
+from orchestrator.training.inference import Diverged, extract, predict
+from orchestrator.training.loop import Hooks, Training
+from orchestrator.training.parallel import Encoder, is_leader, world_size
+from orchestrator.training.stages import EndToEnd, Solved, Trained
+
+Steps = Generator[None, None, Outcome]
+_cached_network = lru_cache(1)(inputs.load_network)
+
+
+def run_pack(store: Store, jobs: Sequence[Job], device: torch.device) -> list[Outcome]:
+    """The jobs take turns step by step, each on its own stream, so that small models fill a GPU together."""
+    started = time.time()
+    running = {index: (Lane(device), _steps(store, job, device)) for index, job in enumerate(jobs)}
+    outcomes: dict[int, Outcome] = {}
+    with torch.random.fork_rng([]):
+        while running:
+            for index, (lane, steps) in list(running.items()):
+                try:
+                    with lane.active():
+                        next(steps)
+                    continue
+                except StopIteration as stop:
+                    outcome = stop.value
+                except Exception as error:
+                    outcome = _failure(error, crowded=len(jobs) > 1)
+                del running[index]
+                outcomes[index] = replace(
+                    outcome, started=started, ended=time.time(), hardware=hardware(device)
+                )
+    if device.type == "cuda":
+        gc.collect()  # graphs hold their memory until the cycles around them go
+    return [outcomes[index] for index in range(len(jobs))]
+
+
+def hardware(device: torch.device) -> str:
+    return f"{world_size()} x {describe(device)} on {socket.gethostname()}"
+
+
+def _failure(error: Exception, *, crowded: bool) -> Outcome:
+    if isinstance(error, StorageError) and world_size() == 1:
+        return Outcome("fatal", error=str(error))
+    if isinstance(error, Diverged):
+        return Outcome("failed", error=f"Diverged: {error}")
+    # Peers would wait for ever on a worker that gave up alone, and a CUDA fault spoils the whole process.
+    if world_size() > 1 or isinstance(error, torch.AcceleratorError):
+        raise error
+    return Outcome("lost" if crowded else "failed", error=traceback.format_exc())
+
+
+def _steps(store: Store, job: Job, device: torch.device) -> Steps:
+    if isinstance(job, Learn):
+        return (yield from _Learning(store, job, device).steps())
+    _extract(store, job, device)
+    return Outcome("complete")
+
+
+def _extract(store: Store, job: Extract, device: torch.device) -> None:
+    features, backbone = job.features, job.images.backbone
+    rows = inputs.rows_of(store, features)[job.part * features.part_rows :][: features.part_rows]
+    network = _cached_network(store, backbone, features.weights, device)
+    values = extract(network, inputs.open_pixels(store, job.images, device), rows, backbone.precision)
+    if not values.isfinite().all():
+        raise Diverged("the backbone's features are not finite")
+    write_artifact(store, job.key, [(FEATURES, array_file(values.cpu().numpy()))])
+
+
+class _Learning:
+    def __init__(self, store: Store, job: Learn, device: torch.device) -> None:
+        self.store, self.job, self.device, self.link = store, job, device, job.links[-1]
+        self.started = time.time()
+        self.split = inputs.load_split(store, job.split)
+        self.pixels = inputs.open_pixels(store, job.images, device) if job.images and job.on_images else None
+        reseed(device, self.link.seed)
+        self.context = inputs.make_context(
+            job.links,
+            self.split,
+            device,
+            features=lambda: inputs.load_features(store, self.link.features, job.split, "train", device),
+            network=self._network,
+            fill=inputs.fill_from(store),
+        )
+        self.model = self.link.stage.build(self.context).to(device)
+        self.predictions: Predictions | None = None
+
+    def _network(self) -> nn.Module:
+        assert self.job.images and self.link.features.weights
+        return inputs.load_network(
+            self.store, self.job.images.backbone, self.link.features.weights, self.device
+        )
+
+    def steps(self) -> Steps:
+        stage, checkpoint = self.link.stage, Checkpoint(self.store, self.job.key)
+        curve: Curve = []
+        if isinstance(stage, Solved):
+            with torch.no_grad():
+                stage.solve(self.model, self.context)
+        else:
+            assert isinstance(stage, Trained)
+            training = Training(stage, self.model, self.context, self.link.seed, self._hooks(checkpoint))
+            try:
+                finished = yield from training.run()
+            except Diverged:
+                checkpoint.discard()
+                raise
+            curve = training.curve
+            if not finished:
+                checkpoint.discard()
+                return Outcome("pruned", curve)
+        if stage.scores and self.predictions is None:
+            self._predict()
+        if is_leader():
+            info = {"curve": curve, "started": self.started, "ended": time.time(), "code": self.link.code}
+            described = {"settings": stage.settings(), "hardware": hardware(self.device)}
+            write_artifact(self.store, self.job.key, self._files(), **info, **described)
+        checkpoint.discard()
+        return Outcome("complete", curve)
+
+    def _hooks(self, checkpoint: Checkpoint) -> Hooks:
+        stage, pixels, rows, bars = self.link.stage, self.pixels, self.split.train_rows, self.job.bars
+        hooks = Hooks(
+            validate=self._validate if self.job.validate and stage.scores else None,
+            should_stop=bars.stops if bars else None,
+            checkpoint=checkpoint,
+        )
+        if pixels is None:
+            return hooks
+        assert isinstance(stage, EndToEnd)
+        return replace(
+            hooks, pixels=lambda batch, seed: pixels.augmented_share(rows[batch], stage.augmentation, seed)
+        )
+
+    def _predict(self) -> Predictions:
+        encoder = self.context.encoder
+        if isinstance(encoder, Encoder):
+            assert self.pixels and self.job.images
+            features = extract(
+                encoder.network, self.pixels, self.split.eval_rows, self.job.images.backbone.precision
+            )
+        else:
+            features = inputs.load_features(
+                self.store, self.link.features, self.job.split, "eval", self.device
+            )
+        self.predictions = predict(self.model, features, self.split.n_seen)
+        return self.predictions
+
+    def _validate(self) -> Metrics:
+        scored = self._predict(), self.split.eval_labels, self.split.n_seen
+        return evaluate(*scored, best_threshold(*scored))
+
+    def _files(self) -> Iterator[tuple[str, bytes]]:
+        if self.predictions:
+            yield PREDICTIONS, predictions_file(self.predictions, self.split.eval_rows)
+        if self.job.keep_weights:
+            yield WEIGHTS, serialise(self.model.state_dict())
+        if isinstance(self.context.encoder, Encoder):
+            yield ENCODER, serialise(self.context.encoder.network.state_dict())

@@ -1,0 +1,200 @@
+"""What a sweep still has to do, and what that will cost. Nothing here writes."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+
+from orchestrator.cluster.compute import Compute
+from orchestrator.cluster.resources import Hardware, Share
+from orchestrator.core.artifacts import find_artifact
+from orchestrator.core.errors import UserError
+from orchestrator.core.records import StudyFolder
+from orchestrator.core.study import Params
+from orchestrator.data.folds import Fold
+from orchestrator.runner.jobs import PART_ROWS, Extract, Job, Learn
+from orchestrator.runner.timing import Cost, time_extraction, time_stage
+from orchestrator.search.design import Design, trains_on_images
+from orchestrator.search.folds import objective_of, stored_trials, winner
+from orchestrator.training.stages import EndToEnd
+
+JPEG_BYTES_A_PIXEL = 0.8  # of the short side squared; generous for photographs at the shards' quality
+
+
+@dataclass
+class Item:
+    """One line of a plan, summed over the folds."""
+
+    title: str
+    cached: int = 0
+    to_run: int = 0
+    searches: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: str
+    stages: dict[str, str]
+    data: dict[str, object]
+    folds: list[str]
+    items: list[Item]
+    runs: int  # trials and seeds, cached ones included
+    hardware: Hardware
+    shares: dict[bool, Share]  # by whether jobs train on images
+    job_seconds: dict[str, float]  # of wall-clock time, by stage, with every slot busy
+    seconds: float
+    memory: int
+    disk: int
+    image_jobs: int
+    changes: list[str]
+
+    def seconds_of(self, job: Job) -> float:
+        return self.job_seconds.get(job.name, 0.0)
+
+
+class _Work:
+    """Counts the jobs that a sweep would run."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.rounds = {
+            step.name: Item(f"round {step.name}", searches={path: _show(v) for path, v in step.space.items()})
+            for step in design.steps
+        }
+        self.finals, self.features = Item("final seeds"), Item(f"features, in parts of {PART_ROWS} images")
+        self.jobs: Counter[str] = Counter()
+        self.kept: Counter[str] = Counter()  # jobs whose weights are stored
+        self._counted: set[str] = set()
+        for fold in design.folds:
+            self._count_fold(fold)
+
+    def _count_fold(self, fold: Fold) -> None:
+        design, settled = self.design, True
+        params: Params = {}
+        for step in design.steps:
+            stored = stored_trials(design, fold, step, params) if settled else {}
+            missing = step.budget - len(stored)
+            self.rounds[step.name].cached += len(stored)
+            self.rounds[step.name].to_run += missing
+            if missing and not step.is_threshold:
+                job = design.trial_job(fold, step, params)
+                self._count(job, settled, step.first if step.space else len(job.links), missing)
+            settled = settled and (not missing or step.is_threshold or not step.space)
+            if not missing:
+                params |= winner(list(stored.values()), objective_of(design, step)).params
+        for seed in range(design.study.seeds):
+            job = design.final_job(fold, params, seed)
+            if settled and find_artifact(design.store, job.key, repair=False):
+                self.finals.cached += 1
+            else:
+                self.finals.to_run += 1
+                self._count(job, settled, len(job.links), 1)
+
+    def _count(self, job: Learn, settled: bool, varied_from: int, trials: int) -> None:
+        """Links before `varied_from` run once. Their keys are the real ones only if the chain is `settled`."""
+        for index, link in enumerate(job.links):
+            times = trials
+            if index < varied_from:
+                stored = settled and find_artifact(self.design.store, link.key, repair=False)
+                times = 0 if stored or link.key in self._counted else 1
+            self._counted.add(link.key)
+            self.jobs[link.name] += times
+            self.kept[link.name] += times * (job.keep_weights or index < len(job.links) - 1)
+            features = link.features
+            if (
+                times
+                and features.weights
+                and not link.stage.trains_on_images
+                and features.key not in self._counted
+            ):
+                self._counted.add(features.key)
+                cached = sum(
+                    bool(find_artifact(self.design.store, key, repair=False)) for key in features.parts
+                )
+                self.features.cached += cached
+                self.features.to_run += len(features.parts) - cached
+
+
+def _show(values: object) -> str:
+    return "the range of the scores" if math.isinf(getattr(values, "low", 0)) else str(values)
+
+
+def make_plan(design: Design, compute: Compute, workers: int | None, *, one_process: bool) -> Plan:
+    work, hardware = _Work(design), compute.hardware()
+    shares = {False: hardware.for_features()}
+    if trains_on_images(design.study.method):
+        shares[True] = _image_share(design, hardware, workers)
+    costs = _time_jobs(design, work, compute, shares)
+    jobs = {**work.jobs, Extract.name: work.features.to_run}
+    job_seconds, memory = {}, 0
+    for name, cost in costs.items():
+        share = shares[name in design.learners and design.learners[name].trains_on_images]
+        at_once = 1 if one_process else min(share.slots, jobs[name])
+        job_seconds[name] = cost.seconds / share.workers / at_once
+        memory = max(memory, cost.memory * min(share.pack, jobs[name]))
+
+    image_jobs = sum(work.jobs[name] for name, stage in design.learners.items() if stage.trains_on_images)
+    disk = sum(cost.disk * work.kept.get(name, 1) for name, cost in costs.items())
+    disk += 4 * design.chains.frozen.width * PART_ROWS * work.features.to_run
+    images, frozen = design.chains.images, design.chains.frozen
+    if costs and not find_artifact(design.store, images.key if images else frozen.parts[0], repair=False):
+        each = images.backbone.sizing.side**2 * JPEG_BYTES_A_PIXEL if images else 4 * frozen.width
+        disk += int(each * frozen.n_rows)
+    items = [*work.rounds.values(), work.finals]
+    return Plan(
+        study=design.name,
+        stages={name: type(stage).__name__ for name, stage in design.study.method.stages.items()},
+        data=design.data,
+        folds=[fold.name for fold in design.folds],
+        items=[work.features, *items] if work.features.cached + work.features.to_run else items,
+        runs=sum(item.cached + item.to_run for item in items),
+        hardware=hardware,
+        shares=shares,
+        job_seconds=job_seconds,
+        seconds=sum(seconds * jobs[name] for name, seconds in job_seconds.items()),
+        memory=memory,
+        disk=disk,
+        image_jobs=image_jobs,
+        changes=_changes(design),
+    )
+
+
+def _image_share(design: Design, hardware: Hardware, workers: int | None) -> Share:
+    share = hardware.for_images(workers, side_by_side=len(design.folds) * min(design.study.seeds, 2))
+    for name, stage in design.learners.items():
+        if isinstance(stage, EndToEnd) and stage.trains_on_images and stage.batch_size < share.workers:
+            raise UserError(f"{share.workers} workers cannot share {name}.batch_size={stage.batch_size}.")
+    return share
+
+
+def _time_jobs(design: Design, work: _Work, compute: Compute, shares: dict[bool, Share]) -> dict[str, Cost]:
+    fold, costs = design.folds[0], {}
+    if work.features.to_run:
+        assert design.backbone
+        image = compute.call(partial(time_extraction, design.backbone), shares[False])
+        rows = design.chains.frozen.n_rows / len(design.chains.frozen.parts)
+        costs[Extract.name] = Cost(image.seconds * rows, image.memory, image.disk)
+    links = design.final_job(fold, {}, 0).links
+    for end, link in enumerate(links, 1):
+        if work.jobs[link.name]:
+            timing = partial(time_stage, links[:end], fold.final, design.backbone)
+            try:
+                costs[link.name] = compute.call(timing, shares[link.stage.trains_on_images])
+            except UserError:
+                raise
+            except Exception:  # made-up data may upset a stage; a real fault shows in its first trial
+                costs[link.name] = Cost(0.0, 0, 0)
+    return costs
+
+
+def _changes(design: Design) -> list[str]:
+    """How a study that is new to the workspace differs from the latest one of its name."""
+    versions = list(StudyFolder.all(design.store, design.name))
+    if not versions or design.folder.version in {each.version for each in versions}:
+        return []
+    before, now = versions[-1].read("study")["definition"], design.definition
+    return [
+        f"{key}: {before.get(key, 'absent')} -> {now.get(key, 'absent')}"
+        for key in dict.fromkeys([*before, *now])
+        if before.get(key) != now.get(key)
+    ]

@@ -1,0 +1,65 @@
+"""Search a study's settings on validation data, then retrain and test the winner."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import asdict
+
+from orchestrator.cli.command import run_command
+from orchestrator.cli.flags import add_sweep_flags, sweep_options
+from orchestrator.core.index import catalogue, find_study, study_names
+
+
+def list_studies(as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"studies": study_names()}))
+        return
+    index = catalogue()
+    for name, (*_, summary) in index.SPECIAL.items():
+        print(f"{name}: {summary}")
+    for name, (_, summary) in index.METHODS.items():
+        print(f"{name}: {summary}\n    {' '.join(f'{name}_{dataset}' for dataset in index.DATASETS)}")
+    print("A method's name alone runs on --data PATH. A path ending in .py is your own study.")
+
+
+def sweep(arguments: Namespace) -> None:
+    find_study(arguments.study)  # a misspelt name is answered before torch loads
+    options = sweep_options(arguments, leave=("list",))
+    from orchestrator.api import Sweep
+    from orchestrator.cli.progress import Progress
+    from orchestrator.cli.summary import plain_console, print_plan, print_result
+
+    # Whatever a method prints must not end up inside the JSON.
+    quiet = redirect_stdout(sys.stderr) if arguments.json else nullcontext()
+    if arguments.plan:
+        with quiet:
+            plan = Sweep(**options).plan()
+        if arguments.json:
+            shares = {"images" if kind else "features": asdict(share) for kind, share in plan.shares.items()}
+            print(json.dumps({**asdict(plan), "shares": shares}))
+        else:
+            print_plan(plain_console(), plan)
+        return
+    with quiet, Progress(live=not arguments.local) as progress:
+        result = Sweep(**options).run(progress)
+    print_result(plain_console(stderr=arguments.json), result)
+    if arguments.json:
+        print(json.dumps(result.model_dump()))
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python -m orchestrator.sweep", description=__doc__, allow_abbrev=False)
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--study", metavar="NAME", help="METHOD_DATASET, a method with --data, or a study file")
+    what.add_argument("--list", action="store_true", help="name every study")
+    add_sweep_flags(parser)
+    arguments = parser.parse_args()
+    run_command(
+        lambda: list_studies(arguments.json) if arguments.list else sweep(arguments),
+        if_interrupted="Stopped. Finished work is stored: run the same command again to continue.",
+    )
+
+
+if __name__ == "__main__":
+    main()

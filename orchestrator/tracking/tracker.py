@@ -1,0 +1,90 @@
+"""Logging to MLflow in the background, so that a slow or absent server never holds a sweep up."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Self
+from urllib.parse import quote
+
+from orchestrator.core.records import FoldResult, Run, StudyFolder
+from orchestrator.core.store import Store, redact
+
+if TYPE_CHECKING:
+    from orchestrator.tracking.mirror import Mirror
+
+RETRY_SECONDS = 5.0
+SECONDS_TO_STOP = 5.0  # after an interrupt; what is left is logged by the next run
+
+
+def tracking_uri(store: Store) -> str:
+    return (
+        os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(store.local_folder / 'mlflow.db'))}"
+    )
+
+
+class Tracker:
+    """A context whose end marks unfinished folds as killed or failed, and waits for the queue."""
+
+    def __init__(self, folder: StudyFolder, folds: Sequence[str], warn: Callable[[str], None]) -> None:
+        # On this thread, since two threads that import at once can see half-made modules.
+        from orchestrator.tracking.mirror import Mirror
+
+        self._uri, self._warn = tracking_uri(folder.store), warn
+        self._connect = lambda: Mirror(folder, self._uri)
+        self._unfinished = list(folds)
+        self._queue: deque[Callable[[Mirror], None]] = deque()
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._error: str | None = None
+        self._thread = threading.Thread(target=self._work, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._set_status("RUNNING")
+        self._thread.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        interrupted = kind is not None and not issubclass(kind, Exception)
+        self._set_status("KILLED" if interrupted else "FAILED")
+        self._closing.set()
+        self._wake.set()
+        self._thread.join(SECONDS_TO_STOP if interrupted else None)
+        if self._queue and self._error:
+            self._warn(
+                f"MLflow at {redact(self._uri)} is behind ({self._error}). Everything is in the workspace: "
+                "run the same command again to log the rest."
+            )
+
+    def log(self, run: Run) -> None:
+        self._put(lambda mirror: mirror.log(run))
+
+    def finish_fold(self, fold: str, result: FoldResult) -> None:
+        self._unfinished.remove(fold)
+        self._put(lambda mirror: mirror.finish_fold(fold, result))
+
+    def _set_status(self, status: str) -> None:
+        for fold in self._unfinished:
+            self._put(lambda mirror, fold=fold: mirror.set_fold_status(fold, status))  # type: ignore[misc]
+
+    def _put(self, write: Callable[["Mirror"], None]) -> None:
+        self._queue.append(write)
+        self._wake.set()
+
+    def _work(self) -> None:
+        mirror = None
+        while True:
+            self._wake.wait()
+            self._wake.clear()
+            last_try = self._closing.is_set()
+            try:
+                while self._queue:
+                    mirror = mirror or self._connect()
+                    self._queue[0](mirror)
+                    self._queue.popleft()
+            except Exception as error:
+                mirror = None  # a write may have arrived unanswered, so look again at what is there
+                self._error = redact(" ".join(str(error).split()))[:300]
+                self._closing.wait(RETRY_SECONDS)
+                self._wake.set()
+            if last_try:
+                return

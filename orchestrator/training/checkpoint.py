@@ -1,0 +1,81 @@
+"""Weights and training state as safetensors. Nothing is pickled."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from orchestrator.core.store import StorageError, Store
+from orchestrator.training.parallel import from_leader, is_leader
+
+SECONDS_BETWEEN = 60.0
+MAX_SHARE_OF_TIME = 0.05
+
+
+def serialise(tensors: Mapping[str, Tensor]) -> bytes:
+    contiguous = torch.contiguous_format
+    return save({name: each.to("cpu", copy=True, memory_format=contiguous) for name, each in tensors.items()})
+
+
+def _below(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
+
+
+class Checkpoint:
+    """The latest state of one unfinished stage. Random state is not in it: each step has its own seed."""
+
+    def __init__(self, store: Store, key: str) -> None:
+        self._store, self._name = store, f"checkpoints/{key}.safetensors"
+        self._due = time.monotonic() + SECONDS_BETWEEN
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, modules: nn.Module, optimizers: Sequence[torch.optim.Optimizer], notes: Any) -> None:
+        started = time.monotonic()
+        if is_leader():
+            tensors = {f"modules/{name}": each for name, each in modules.state_dict().items()}
+            for number, optimizer in enumerate(optimizers):
+                for index, state in optimizer.state_dict()["state"].items():
+                    prefix = f"optimizers/{number}/{index}/"
+                    tensors |= {prefix + name: each for name, each in state.items() if each is not None}
+            tensors["notes"] = torch.frombuffer(bytearray(json.dumps(notes).encode()), dtype=torch.uint8)
+            self._store.write(self._name, serialise(tensors))
+        now = time.monotonic()
+        self._due = now + max(SECONDS_BETWEEN, (now - started) / MAX_SHARE_OF_TIME)
+
+    def restore(self, modules: nn.Module, optimizers: Sequence[torch.optim.Optimizer]) -> Any:
+        """The notes that were saved, or None if there is nothing to continue from."""
+        content = from_leader(self._store.read(self._name) if is_leader() else None)
+        if content is None:
+            return None
+        try:
+            tensors = load(content)
+        except SafetensorError:
+            self.discard()
+            raise StorageError(
+                f"{self._name} in the workspace {self._store} is damaged. It has been set aside; "
+                "run the same command again to restart that stage."
+            ) from None
+        modules.load_state_dict(_below("modules/", tensors))
+        for number, optimizer in enumerate(optimizers):
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            states: dict[int, dict[str, Tensor]] = {}
+            for path, tensor in _below(f"optimizers/{number}/", tensors).items():
+                index, name = path.split("/")
+                parameter = parameters[int(index)]
+                # Fused optimisers need their state laid out like the parameter, channels last included.
+                if name != "step" and tensor.shape == parameter.shape:
+                    tensor = torch.empty_like(parameter).copy_(tensor)
+                states.setdefault(int(index), {})[name] = tensor
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
+        return json.loads(tensors["notes"].numpy().tobytes())
+
+    def discard(self) -> None:
+        if is_leader():
+            self._store.delete(self._name)

@@ -1,0 +1,165 @@
+"""Data parallelism, applied from outside a method.
+
+Only the backbone's work is shared. Its features are gathered, and every worker computes the loss of the whole
+batch, so a method is written for one device and its result does not depend on the number of workers.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.overrides import TorchFunctionMode
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def is_leader() -> bool:
+    return not dist.is_initialized() or dist.get_rank() == 0
+
+
+def own_share() -> slice:
+    """Every N-th row, which gives each worker an equal part of each domain's block."""
+    return slice(dist.get_rank() if dist.is_initialized() else 0, None, world_size())
+
+
+def from_leader(value: Any) -> Any:
+    box = [value]
+    if world_size() > 1:
+        dist.broadcast_object_list(box)
+    return box[0]
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, share: Tensor, total: int) -> Tensor:
+        whole = share.new_zeros(total, *share.shape[1:])
+        whole[own_share()] = share
+        dist.all_reduce(whole)
+        return whole
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        # DDP averages the workers' gradients, and these are parts of one sum.
+        return gradient[own_share()] * world_size(), None
+
+
+def gather(share: Tensor, total: int) -> Tensor:
+    """All `total` rows from each worker's share of them."""
+    return share if world_size() == 1 else _Gather.apply(share, total)
+
+
+def average_gradients(parameters: Sequence[Tensor]) -> None:
+    """For the replicated heads. Their gradients agree already, but rounding must not let them drift apart."""
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    if gradients:
+        flat = torch.cat([gradient.reshape(-1) for gradient in gradients])
+        dist.all_reduce(flat)
+        flat /= world_size()
+        for gradient, mean in zip(gradients, flat.split([each.numel() for each in gradients]), strict=True):
+            gradient.copy_(mean.view(gradient.shape))
+
+
+class _SharedNorm(torch.autograd.Function):
+    """Batch normalisation with given statistics of the whole batch, differentiated through them."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        mean: Tensor,
+        var: Tensor,
+        count: Tensor,
+        eps: float,
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight, mean, var, count)
+        ctx.eps = eps
+        return torch.batch_norm(x, weight, bias, mean, var, False, 0.0, eps, torch.backends.cudnn.enabled)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, mean, var, count = ctx.saved_tensors
+        inverse_std = torch.rsqrt(var + ctx.eps)
+        direct, d_weight, d_bias = torch.ops.aten.native_batch_norm_backward(
+            gradient, x, weight, mean, var, mean, inverse_std, False, ctx.eps, [True, True, True]
+        )
+        totals = torch.stack([d_weight, d_bias])
+        dist.all_reduce(totals)
+        through_var, through_mean = totals * (weight * inverse_std / count)
+        slope = through_var * inverse_std
+        shape = (1, -1) + (1,) * (x.dim() - 2)
+        correction = torch.addcmul((through_mean - slope * mean).view(shape), x, slope.view(shape))
+        return direct.sub_(correction), d_weight, d_bias, None, None, None, None
+
+
+def _shared_batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if not training:
+        return F.batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    with torch.no_grad():
+        n = input.numel() // input.shape[1]
+        mean, var = (each.double() for each in torch.batch_norm_update_stats(input.float(), None, None, 0.0))
+        sums = torch.stack([mean, var + mean**2, torch.ones_like(mean)]) * n
+        dist.all_reduce(sums)
+        mean = sums[0] / sums[2]
+        mean, var, count = mean.float(), (sums[1] / sums[2] - mean**2).clamp_min(0).float(), sums[2].float()
+        if running_mean is not None and running_var is not None:
+            running_mean.lerp_(mean, momentum)
+            running_var.lerp_(var * count / (count - 1), momentum)
+    weight = torch.ones_like(mean) if weight is None else weight
+    bias = torch.zeros_like(mean) if bias is None else bias
+    return _SharedNorm.apply(input, weight, bias, mean, var, count, eps)
+
+
+class _SharingStatistics(TorchFunctionMode):
+    """torch's SyncBatchNorm refuses CPUs, and swapping modules would drop the activations that timm fuses in."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return (_shared_batch_norm if func is F.batch_norm else func)(*args, **kwargs or {})
+
+
+class Encoder(nn.Module):
+    """A trainable backbone that takes the whole batch of images and gives all its features."""
+
+    def __init__(self, network: nn.Module, *, frozen_batch_norm: bool = False) -> None:
+        super().__init__()
+        self.network = network
+        self._frozen_batch_norm = frozen_batch_norm
+        # In a list, or the wrapper would become a submodule and rename the weights.
+        self._wrapped = (
+            [DistributedDataParallel(network, broadcast_buffers=False)] if world_size() > 1 else []
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.modules():
+            if self._frozen_batch_norm and isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.encode_share(images[own_share()], len(images))
+
+    def encode_share(self, images: Tensor, total: int) -> Tensor:
+        if not self._wrapped:
+            return self.network(images).float()
+        with _SharingStatistics():
+            features = (self._wrapped[0] if torch.is_grad_enabled() else self.network)(images)
+        return gather(features.float(), total)

@@ -1,0 +1,107 @@
+"""The kinds of stage that a method is made of."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from orchestrator.core.stage import Stage
+from orchestrator.data.shards import Sizing
+from orchestrator.training.context import Context, Problem
+from orchestrator.training.device import Precision
+from orchestrator.training.recipe import Recipe
+
+CROP_MARGIN = 480 / 448  # the DSEN paper's short side over its crop
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a model makes of B features. Higher is better."""
+
+    seen: Tensor  # (B, S), or (B, S + U) where the confident answer may be any class
+    unseen: Tensor  # (B, U)
+    confidence: Tensor  # (B,) that the sample is of a seen class
+
+    @classmethod
+    def joint(cls, scores: Tensor, n_seen: int) -> "Scores":
+        """From comparable scores (B, S + U). The confidence is the best seen class's lead."""
+        seen, unseen = scores[:, :n_seen], scores[:, n_seen:]
+        return cls(seen, unseen, seen.amax(1) - unseen.amax(1))
+
+
+class Extractor(Stage):
+    """The first stage: a pretrained network from images (B, 3, H, W) in [0, 1] to features (B, D)."""
+
+    image_size: int = Field(224, ge=8, le=2048)
+    resize: Literal["crop", "squash"] = "crop"
+    precision: Precision = "auto"
+    # Whether the data set's own features may stand in when nothing trains on images.
+    prefer_shipped: bool = Field(False, exclude=True)
+
+    @property
+    def sizing(self) -> Sizing:
+        if self.resize == "squash":
+            return Sizing(self.image_size, squash=True)
+        return Sizing(round(self.image_size * CROP_MARGIN), squash=False)
+
+    @abstractmethod
+    def network(self, *, pretrained: bool) -> nn.Module:
+        """Only the driver asks for pretrained weights. Workers read them from the workspace."""
+
+    @abstractmethod
+    def width(self) -> int:
+        """D."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Where the features come from, for people."""
+
+
+class Learner(Stage):
+    """A stage whose result is a module's weights. If it `scores`, the module maps features to Scores."""
+
+    scores: ClassVar[bool] = True
+
+    @abstractmethod
+    def build(self, problem: Problem) -> nn.Module:
+        """The untrained module. Class vectors belong in non-persistent buffers."""
+
+    def check(self, earlier: Mapping[str, Stage], n_domains: int) -> None:
+        """Raise UserError, with the reason, if the stage cannot apply to such a chain or data."""
+
+
+class Solved(Learner):
+    """A stage that a plain function fits."""
+
+    @abstractmethod
+    def solve(self, model: Any, context: Context) -> None:
+        """Fill in the weights of `model`, which `build` made."""
+
+
+class Trained(Learner):
+    """A stage that declares its updates and leaves the rest to the loop."""
+
+    # Whether a step has fixed shapes and no host sync, and so can be captured in a CUDA graph.
+    capturable: ClassVar[bool] = False
+
+    precision: Precision = "auto"
+
+    @abstractmethod
+    def recipe(self, model: Any, context: Context) -> Recipe:
+        """How to train `model`, which `build` made."""
+
+
+class EndToEnd(Trained):
+    """A trained stage that can train the backbone too. Later stages then read that backbone's features."""
+
+    train_backbone: bool = True
+    batch_size: PositiveInt = 32
+    batch_norm: Literal["train", "frozen"] = "train"
+    augmentation: Literal["none", "crop", "resized_crop"] = "crop"
+
+    @property
+    def trains_on_images(self) -> bool:
+        return self.train_backbone

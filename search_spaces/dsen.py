@@ -1,0 +1,83 @@
+"""DSEN, its variants and its ablations. The first trial of each round has the paper's values."""
+
+from dataclasses import replace
+from typing import Any
+
+from models.dsen import FineTune, Gate, Heads
+from models.offset import Offset
+from orchestrator.core.space import Distribution, log_uniform, uniform
+from orchestrator.core.stage import Stage
+from orchestrator.core.study import Method, Round, Situation, Study
+from search_spaces.common import default_backbone, is_small
+
+PAPER_τ = {"cub": 0.8, "sun": 0.5, "awa2": 0.9, "apy": 0.8}
+
+
+def _study(
+    name: str, situation: Situation, heads: dict[str, Any], finetune: dict[str, Any] | None = None
+) -> Study:
+    finetune = finetune or {}
+    if is_small(situation):
+        heads = {**heads, "hidden": 256, "batch_size": 256, "steps": 300}
+        finetune = {**finetune, "epochs": 4, "batch_size": 32}
+    if situation.dataset == "demo":
+        finetune = {**finetune, "augmentation": "none"}  # a mirrored acute is a grave
+    first = Heads(**heads)
+    stages: dict[str, Stage] = {"backbone": default_backbone(situation), "heads": first}
+    space: dict[str, Distribution] = {"heads.lr": log_uniform(3e-4, 1e-2)}
+    if first.φ_s or first.φ_t:
+        space["heads.λ1"] = log_uniform(0.1, 100)
+    if not first.division:
+        return Study(Method(name, {**stages, "offset": Offset()}), [Round("heads", space)])
+
+    rounds = [Round("heads", {**space, "heads.λ2": log_uniform(0.1, 10), "heads.α": log_uniform(0.01, 3)})]
+    if not situation.frozen:
+        stages["finetune"] = second = FineTune(**finetune)
+        rates = log_uniform(min(second.lr, 1e-5) / 3, max(second.lr, 3e-4))
+        rounds.append(Round("finetune", {"finetune.λ2": log_uniform(0.03, 10), "finetune.lr": rates}))
+    stages["gate"] = Gate(τ=PAPER_τ.get(situation.dataset or "", 0.8))
+    rounds.append(Round("gate", {"gate.τ": uniform(0, 1)}))
+    return Study(Method(name, stages), rounds, objective="H", image_trials=4)
+
+
+def dsen(situation: Situation) -> Study:
+    return _study("dsen", situation, {})
+
+
+def dsen_paper(situation: Situation) -> Study:
+    return _study("dsen_paper", situation, {"variant": "paper", "joint_lr_factor": 1.0})
+
+
+def dsen_released(situation: Situation) -> Study:
+    """The schedule is that of the authors' README for CUB: 90 epochs of 56 steps, then 180 epochs."""
+    heads = {"variant": "released", "α": 0.01, "steps": 5040, "batch_size": 128}
+    finetune = {"α": 0.001, "lr": 1e-3, "epochs": 180, "augmentation": "resized_crop"}
+    return _study("dsen_released", situation, heads, finetune)
+
+
+def s2v(situation: Situation) -> Study:
+    return _study("s2v", situation, {"φ_s": False, "φ_t": False, "division": False})
+
+
+def dsp(situation: Situation) -> Study:
+    return _study("dsp", situation, {"division": False})
+
+
+def ddc(situation: Situation) -> Study:
+    return _study("ddc", situation, {"φ_s": False, "φ_t": False})
+
+
+def dsp_cs(situation: Situation) -> Study:
+    return _study("dsp_cs", situation, {"φ_t": False, "division": False})
+
+
+def dsp_ct(situation: Situation) -> Study:
+    return _study("dsp_ct", situation, {"φ_s": False, "division": False})
+
+
+def dsp_st(situation: Situation) -> Study:
+    return _study("dsp_st", situation, {"φ_c": False, "division": False})
+
+
+def demo(situation: Situation) -> Study:
+    return replace(dsen(replace(situation, frozen=True)), trials=4, seeds=2)
