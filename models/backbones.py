@@ -79,6 +79,7 @@ class Backbone(Extractor):
         from safetensors.torch import load_file
 
         assert self.weights
+        state: Any
         try:
             if self.weights.lower().endswith(".safetensors"):
                 state = load_file(self.weights)
@@ -89,7 +90,7 @@ class Backbone(Extractor):
             missing, spare = body.load_state_dict(state, strict=False)
         except Exception as error:
             cause = " ".join(str(error).split())[:300]
-            raise UserError(f"{self.weights} does not hold plain weights for {self.name}: {cause}") from None
+            raise UserError(f"{self.weights} does not hold weights for {self.name}: {cause}") from None
         classifier = getattr(body, "pretrained_cfg", {}).get("classifier") or ()
         if wrong := missing + [name for name in spare if not name.startswith(classifier)]:
             raise UserError(
@@ -117,9 +118,8 @@ def _tiny() -> nn.Module:
     for inputs, outputs in [(3, 16), (16, 32)]:
         convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
         nn.init.kaiming_normal_(convolution.weight)
-        convolution.weight.data -= convolution.weight.data.mean(
-            (1, 2, 3), keepdim=True
-        )  # blind to blank paper
+        # With zero mean, a filter is blind to blank paper.
+        convolution.weight.data -= convolution.weight.data.mean((1, 2, 3), keepdim=True)
         layers += [convolution, nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU()]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d((4, 4)), nn.Flatten())
 

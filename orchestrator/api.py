@@ -127,9 +127,7 @@ class Sweep:
     def _study(self, source: Any, situation: Situation) -> Study:
         study = source(situation) if callable(source) else source
         if not isinstance(study, Study):
-            raise UserError(
-                f"`study` must be a Study, or a function that returns one, not {type(study).__name__}."
-            )
+            raise UserError(f"`study` must be a Study, or a function giving one, not {type(study).__name__}.")
         name, _ = backbone_of(study.method)
         study, stages = study.fix(self.set), {}
         for key, stage in study.method.stages.items():
@@ -165,7 +163,7 @@ def _no_images(name: str, study: Study, dataset: Dataset) -> UserError:
 
 
 def _user_modules(design: Design) -> list[ModuleType]:
-    """The modules of a user's own stages, and those beside them. Workers cannot import them, so they are sent."""
+    """A user's own stages' modules, and those beside them. Workers cannot import them, so they are sent."""
     ours = {"orchestrator", "models", "search_spaces", "__main__"}
 
     def file_of(name: str) -> Path | None:

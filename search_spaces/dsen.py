@@ -24,9 +24,9 @@ def _study(
         finetune = {**finetune, "augmentation": "none"}  # a mirrored acute is a grave
     first = Heads(**heads)
     stages: dict[str, Stage] = {"backbone": default_backbone(situation), "heads": first}
-    space: dict[str, Distribution] = {"heads.lr": log_uniform(3e-4, 1e-2)}
+    space: dict[str, Distribution] = {"heads.lr": log_uniform(5e-4, 5e-3)}
     if first.φ_s or first.φ_t:
-        space["heads.λ1"] = log_uniform(0.1, 100)
+        space["heads.λ1"] = log_uniform(0.05, 20)
     if not first.division:
         return Study(Method(name, {**stages, "offset": Offset()}), [Round("heads", space)])
 
@@ -45,12 +45,12 @@ def dsen(situation: Situation) -> Study:
 
 
 def dsen_paper(situation: Situation) -> Study:
-    return _study("dsen_paper", situation, {"variant": "paper", "joint_lr_factor": 1.0})
+    return _study("dsen_paper", situation, {"variant": "paper", "joint_lr_factor": 1.0, "φ_t_lr_factor": 1.0})
 
 
 def dsen_released(situation: Situation) -> Study:
     """The schedule is that of the authors' README for CUB: 90 epochs of 56 steps, then 180 epochs."""
-    heads = {"variant": "released", "α": 0.01, "steps": 5040, "batch_size": 128}
+    heads = {"variant": "released", "α": 0.01, "steps": 5040, "batch_size": 128, "φ_t_lr_factor": 1.0}
     finetune = {"α": 0.001, "lr": 1e-3, "epochs": 180, "augmentation": "resized_crop"}
     return _study("dsen_released", situation, heads, finetune)
 

@@ -1,8 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,3 +19,47 @@ def real_data():
     if not folder:
         pytest.skip("ZSL_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    from mlflow import MlflowClient
+
+    file = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(file.parent)
+        MlflowClient(f"sqlite:///{file}").search_experiments()
+    return file
+
+
+@pytest.fixture
+def new_workspace(tmp_path, empty_database):
+    """Makes workspaces whose MLflow database is already migrated, which saves seconds a test."""
+
+    def make(name="workspace"):
+        (tmp_path / name).mkdir()
+        shutil.copy(empty_database, tmp_path / name)
+        return tmp_path / name
+
+    return make
+
+
+@pytest.fixture
+def workspace(new_workspace):
+    return new_workspace()
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    from tests.toys import write_features
+
+    return write_features(tmp_path_factory.mktemp("data") / "toy")
+
+
+def pytest_collection_modifyitems(items):
+    needing_gpu = [item for item in items if item.get_closest_marker("gpu")]
+    if needing_gpu:
+        import torch
+
+        for item in needing_gpu:
+            item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"))

@@ -32,10 +32,14 @@ class Heads(Trained):
     φ_t: bool = True
     division: bool = True
     hidden: PositiveInt = 1024
-    steps: PositiveInt = 300
+    steps: PositiveInt = 200
     batch_size: PositiveInt = 1024
-    warm_up: float = Field(2 / 3, ge=0, lt=1, description="the share of the steps before φ_t is started")
+    warm_up: float = Field(
+        default=2 / 3, ge=0, lt=1, description="the share of the steps before φ_t is started"
+    )
     joint_lr_factor: PositiveFloat = 0.1
+    # Adam would move φ_t at full speed on Eq. 5's faint gradient, away from the φ_s that it was copied from.
+    φ_t_lr_factor: PositiveFloat = 0.03
     weight_decay: NonNegativeFloat = 5e-5
 
     @model_validator(mode="after")
@@ -50,12 +54,15 @@ class Heads(Trained):
 
     def optimizer(self, model: DSEN, lr: float, backbone: Iterable[nn.Parameter] = ()) -> torch.optim.Adam:
         # φ_t gets so little gradient that Adam's coupled decay erases it.
-        spared = self.variant == "default"
-        projections = [each for name, each in model.named_parameters() if name.startswith("φ")]
-        others = [each for name, each in model.named_parameters() if not name.startswith("φ")]
+        decay = 0.0 if self.variant == "default" else self.weight_decay
+
+        def of(*modules: nn.Module | None) -> list[nn.Parameter]:
+            return [parameter for module in modules if module for parameter in module.parameters()]
+
         groups = [
-            {"params": projections, "weight_decay": 0.0 if spared else self.weight_decay},
-            {"params": [*others, *backbone], "weight_decay": self.weight_decay},
+            {"params": of(model.φ_c, model.φ_s, model.φ_sr), "weight_decay": decay},
+            {"params": of(model.φ_t), "weight_decay": decay, "lr": lr * self.φ_t_lr_factor},
+            {"params": [*of(model.head, model.p), *backbone], "weight_decay": self.weight_decay},
         ]
         return adam(groups, lr, betas=BETAS)
 
@@ -88,7 +95,7 @@ class FineTune(EndToEnd):
     capturable = True
 
     λ2: NonNegativeFloat = 1.0
-    α: NonNegativeFloat | None = Field(None, description="None keeps the heads' value")
+    α: NonNegativeFloat | None = Field(default=None, description="None keeps the heads' value")
     lr: PositiveFloat = 1e-5
     epochs: PositiveFloat = 30
     batch_size: PositiveInt = 16
@@ -116,7 +123,7 @@ class Gate(Threshold):
 
     field = "τ"
 
-    τ: float = Field(0.8, ge=0, le=1)
+    τ: float = Field(default=0.8, ge=0, le=1)
 
 
 def _heads(problem: Problem) -> Heads:

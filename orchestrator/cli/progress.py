@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Group
 from rich.live import Live
@@ -46,10 +46,10 @@ class Progress(Observer):
         self._first_job = self._last_job = time.time()
         print_estimate(self._console, plan)
         if self._wants_live:
-            options = {"transient": True, "redirect_stdout": False, "redirect_stderr": False}
+            options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "redirect_stderr": False}
             self._live = Live(
                 console=self._console, get_renderable=self._render, refresh_per_second=2, **options
-            )  # type: ignore[arg-type]
+            )
             self._live.start()
 
     def status(self, text: str) -> None:

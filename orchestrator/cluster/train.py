@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import psutil
 import ray
@@ -16,6 +17,8 @@ import torch.distributed as dist
 from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.execution.callback import ControllerCallback
+from ray.train.v2.api import data_parallel_trainer
 
 from orchestrator.cluster.resources import Share
 from orchestrator.cluster.tune import Parcel, loss_of
@@ -88,7 +91,7 @@ def _work(config: dict[str, Parcel]) -> Outcome:
         raise StageError(Outcome("failed", error=traceback.format_exc())) from None
 
 
-def run_on_train(store: Store, job: Job, share: Share, scratch: Path) -> Outcome:
+def run_on_train(store: Store, job: Job, share: Share, scratch: Path, mark: int) -> Outcome:
     """Checkpoints go through the store under the job's key, and the scheduler decides on retries.
 
     A pruned trial ends its own loop: if Tune stopped it, Train's placement group would leak.
@@ -100,7 +103,7 @@ def run_on_train(store: Store, job: Job, share: Share, scratch: Path) -> Outcome
         scaling_config=ScalingConfig(
             num_workers=share.workers,
             use_gpu=share.gpus > 0,
-            resources_per_worker={"CPU": share.cpus, "GPU": share.gpus},
+            resources_per_worker={"CPU": share.cpus, "GPU": share.gpus, "memory": mark},
         ),
         run_config=RunConfig(
             name=f"{job.key}-{uuid.uuid4().hex[:6]}",
@@ -109,7 +112,9 @@ def run_on_train(store: Store, job: Job, share: Share, scratch: Path) -> Outcome
         ),
     )
     try:
-        return trainer.fit().return_value
+        # Train's cleaner needs the dashboard, and else stalls every trial for 12 s. We clean by `mark`.
+        with mock.patch.object(data_parallel_trainer, "PlacementGroupCleanerCallback", ControllerCallback):
+            return trainer.fit().return_value
     except WorkerGroupError as error:
         for failure in error.worker_failures.values():
             if isinstance(failure, StageError):

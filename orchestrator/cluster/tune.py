@@ -6,11 +6,14 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+import ray
 import torch
 from ray import cloudpickle, tune
 from ray.tune.search import Searcher
+from ray.util.placement_group import PlacementGroup
 
 from orchestrator.cluster.resources import Share
+from orchestrator.core.hashing import derive_seed
 from orchestrator.core.index import claim_package_names
 from orchestrator.runner.jobs import Outcome
 from orchestrator.runner.scheduler import Entry, Scheduler
@@ -40,15 +43,27 @@ class PackRunner(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        store, jobs, share, scratch = self.config["pack"].open()
+        store, jobs, share, scratch, mark = self.config["pack"].open()
         if jobs[0].on_images:
             from orchestrator.cluster.train import run_on_train
 
-            outcomes = [run_on_train(store, jobs[0], share, scratch)]
+            outcomes = [run_on_train(store, jobs[0], share, scratch, mark)]
         else:
             torch.set_num_threads(max(share.cpus, 1))
             outcomes = run_pack(store, jobs, default_device())
         return {"outcomes": Parcel(outcomes), "done": True}
+
+
+def _mark(trial_id: str) -> int:
+    """A few megabytes that a trial's Train workers reserve, by which their placement group is recognised."""
+    return (1 << 20) + derive_seed(trial_id) % (1 << 22)
+
+
+def _release_workers(trial_id: str) -> None:
+    """A Train controller that is killed leaves its group reserved, and the next trial would wait for ever."""
+    for identifier, group in ray.util.placement_group_table().items():
+        if group["state"] != "REMOVED" and group["bundles"][0].get("memory") == _mark(trial_id):
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(identifier)))
 
 
 class _Dispatcher(Searcher):
@@ -70,7 +85,8 @@ class _Dispatcher(Searcher):
         if not pack:
             return None if self._running else Searcher.FINISHED
         self._running[trial_id] = pack
-        return {"pack": Parcel((scheduler.store, [entry.job for entry in pack], share, self._scratch))}
+        jobs = [entry.job for entry in pack]
+        return {"pack": Parcel((scheduler.store, jobs, share, self._scratch, _mark(trial_id)))}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The callback has the whole story, errors included."""
@@ -86,6 +102,8 @@ class _Dispatcher(Searcher):
     def settle(self) -> None:
         while self._finished:
             trial_id, outcomes = self._finished.pop(0)
+            if self._on_images:
+                _release_workers(trial_id)
             try:
                 self._scheduler.finish(self._running.pop(trial_id), outcomes)
             except Exception as error:

@@ -86,7 +86,7 @@ def _bytecode(kind: type) -> list[object]:
 class Revisions:
     """Which version of each stage's code the workspace's results count as. A revision is part of every key.
 
-    Recomputing starts a new revision and leaves the old results in place, so undoing an edit finds them again.
+    Recomputing starts a new revision and leaves the old results in place, where undoing the edit finds them.
     """
 
     def __init__(self, store: Store, stages: Iterable[tuple[str, Stage]], on_change: OnCodeChange) -> None:
@@ -107,7 +107,7 @@ class Revisions:
             self._revisions[kind] = entry["revision"] if entry else code_digest(kind)
         if changed and on_change == "stop":
             raise UserError(
-                f"The code of these stages has changed since their results were stored: {', '.join(changed)}.\n"
+                f"These stages' code has changed since their results were stored: {', '.join(changed)}.\n"
                 "Add --on-code-change recompute to start afresh (the old results stay), or "
                 "--on-code-change keep if the edit cannot affect results."
             )

@@ -49,7 +49,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Bars:
-    """What a trial must reach at each report to go on. They travel with the job, so pruning needs no messages."""
+    """What a trial must reach at each report to go on. With the job, so pruning needs no messages."""
 
     metric: str
     levels: tuple[float, ...]
@@ -108,7 +108,7 @@ Job = Learn | Extract
 
 @dataclass(frozen=True)
 class Outcome:
-    """ "lost" blames the job but is worth a retry; "evicted" blames its node; "fatal" ends the sweep."""
+    """The state "lost" blames the job but earns a retry, "evicted" blames its node, "fatal" ends all."""
 
     state: Literal["complete", "pruned", "failed", "lost", "evicted", "fatal"]
     curve: Curve = field(default_factory=list)

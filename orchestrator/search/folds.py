@@ -105,7 +105,8 @@ class FoldSearch:
                 enough = len(known) >= min(step.budget, max(step.window, FAILURES_BEFORE_STOPPING))
                 if enough and all(run.state == "failed" for run in known):
                     raise SweepFailed(
-                        f"Every trial of round {step.name} failed ({len(known)} tried). The first:\n{known[0].error}"
+                        f"Every trial of round {step.name} failed ({len(known)} tried). "
+                        f"The first:\n{known[0].error}"
                     )
 
         for number in range(step.budget):

@@ -91,7 +91,7 @@ class _Work:
                 self._count(job, settled, len(job.links), 1)
 
     def _count(self, job: Learn, settled: bool, varied_from: int, trials: int) -> None:
-        """Links before `varied_from` run once. Their keys are the real ones only if the chain is `settled`."""
+        """Links before `varied_from` run once. Their keys are real only if the chain is `settled`."""
         for index, link in enumerate(job.links):
             times = trials
             if index < varied_from:

@@ -20,7 +20,7 @@ TRIALS_BEFORE_PRUNING = 3
 def known_results(number: int, window: int) -> int:
     """How many trials, from the first, have been told when trial `number` is asked.
 
-    The rest may still be running. Their share grows with the study, so a long search can fill a large cluster.
+    The rest may still be running. Their share grows with the study, so a long search can fill a cluster.
     """
     return max(number + 1 - max(window, number // 3), 0)
 

@@ -58,7 +58,7 @@ class Training:
         self.step = 0
 
     def run(self) -> Generator[None, None, bool]:
-        """Yields after each step, so that several trials can take turns. Returns whether it ran to the end."""
+        """Yields after each step, so that trials can take turns. Returns whether it ran to the end."""
         self._restore()
         total, checkpoint = self.recipe.steps, self._hooks.checkpoint
         reports = {math.ceil(total * (i + 1) / self.recipe.reports) for i in range(self.recipe.reports)}

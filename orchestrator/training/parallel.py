@@ -4,6 +4,7 @@ Only the backbone's work is shared. Its features are gathered, and every worker 
 batch, so a method is written for one device and its result does not depend on the number of workers.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -127,12 +128,18 @@ def _shared_batch_norm(
 
 
 class _SharingStatistics(TorchFunctionMode):
-    """torch's SyncBatchNorm refuses CPUs, and swapping modules would drop the activations that timm fuses in."""
+    """torch's SyncBatchNorm refuses CPUs, and swapping modules would drop activations that timm fuses in."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         return (_shared_batch_norm if func is F.batch_norm else func)(*args, **kwargs or {})
+
+
+def _replicate(network: nn.Module) -> nn.Module:
+    """Shared statistics keep the buffers equal. The option's new name is not in torch 2.11."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return DistributedDataParallel(network, broadcast_buffers=False)
 
 
 class Encoder(nn.Module):
@@ -143,9 +150,7 @@ class Encoder(nn.Module):
         self.network = network
         self._frozen_batch_norm = frozen_batch_norm
         # In a list, or the wrapper would become a submodule and rename the weights.
-        self._wrapped = (
-            [DistributedDataParallel(network, broadcast_buffers=False)] if world_size() > 1 else []
-        )
+        self._wrapped = [_replicate(network)] if world_size() > 1 else []
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

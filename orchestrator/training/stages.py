@@ -35,11 +35,11 @@ class Scores:
 class Extractor(Stage):
     """The first stage: a pretrained network from images (B, 3, H, W) in [0, 1] to features (B, D)."""
 
-    image_size: int = Field(224, ge=8, le=2048)
+    image_size: int = Field(default=224, ge=8, le=2048)
     resize: Literal["crop", "squash"] = "crop"
     precision: Precision = "auto"
     # Whether the data set's own features may stand in when nothing trains on images.
-    prefer_shipped: bool = Field(False, exclude=True)
+    prefer_shipped: bool = Field(default=False, exclude=True)
 
     @property
     def sizing(self) -> Sizing:

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Put before the commands that start Ray, for instance to run them in a network namespace.
+SANDBOX ?=
+
+.PHONY: install demo lint test test-all
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(SANDBOX) $(BIN)/python -m orchestrator.sweep --study demo
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(SANDBOX) $(BIN)/python -m pytest -n 2 -m 'not slow'
+
+test-all: lint
+	$(SANDBOX) $(BIN)/python -m pytest -n 2
