@@ -36,9 +36,7 @@ def _cocoa_table(title: str, lines: list[tuple[str, str, str]], *notes: str) -> 
     return Table(title, ("domainnet",), ("ZSL",), rows, TARGETS, notes)
 
 
-_PICKED_ON_TEST = (
-    "The DSEN authors' code picks τ and the epoch on the test set; our settings are chosen on validation data."
-)
+_PICKED_ON_TEST = "The DSEN authors' code picks τ and the epoch on test data; we choose on validation data."
 
 _DSEN_TABLES = {
     "3": _dsen_table(

@@ -17,6 +17,8 @@ from orchestrator.core.store import StorageError, Store, slug
 WEIGHTS = "weights.safetensors"
 ENCODER = "encoder.safetensors"
 PREDICTIONS = "predictions.parquet"
+SPLIT = "split.safetensors"
+EXHIBITS = "exhibits.safetensors"  # samples for figures, which never run a model
 
 
 def make_key(prefix: str, *parts: object) -> str:

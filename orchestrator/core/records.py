@@ -94,13 +94,15 @@ class StudyFolder:
         self.store.write_json(f"{self.path}/{name}.json", value)
 
     def save_fold(self, fold: str, facts: dict[str, Any]) -> None:
-        self.write(f"folds/{slug(fold)}", {"name": fold, **facts})
+        """A sweep starts on the fold, which is unfinished until it saves a result."""
+        self.write(f"folds/{slug(fold)}", {"name": fold, **facts, "finished": False})
 
     def fold(self, fold: str) -> dict[str, Any]:
         return self.read(f"folds/{slug(fold)}")
 
     def save_fold_result(self, fold: str, result: FoldResult) -> None:
         self.write(f"results/{slug(fold)}", result.model_dump())
+        self.write(f"folds/{slug(fold)}", {**self.fold(fold), "finished": True})
 
     def fold_result(self, fold: str) -> FoldResult | None:
         """The latest, which a sweep with a larger budget replaces when it ends."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from safetensors.numpy import save
 
-from orchestrator.core.artifacts import ENCODER, make_key
+from orchestrator.core.artifacts import ENCODER, SPLIT, make_key
 from orchestrator.core.code import Revisions, class_name, code_digest
 from orchestrator.core.hashing import derive_seed
 from orchestrator.core.study import Method
@@ -20,7 +20,6 @@ from orchestrator.training.checkpoint import serialise
 from orchestrator.training.stages import Extractor, Learner
 
 FEATURES = "features.npy"
-SPLIT = "split.safetensors"
 
 
 @dataclass(frozen=True)

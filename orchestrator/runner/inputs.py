@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from orchestrator.core.artifacts import ENCODER, WEIGHTS, open_artifact
+from orchestrator.core.artifacts import ENCODER, SPLIT, WEIGHTS, open_artifact
 from orchestrator.core.store import Store
 from orchestrator.data.folds import Split
 from orchestrator.data.shards import ShardReader
-from orchestrator.runner.chains import FEATURES, SPLIT
+from orchestrator.runner.chains import FEATURES
 from orchestrator.runner.jobs import FeatureSet, ImageSet, Link
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.parallel import Encoder

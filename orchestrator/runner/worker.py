@@ -11,7 +11,14 @@ from functools import lru_cache
 import torch
 from torch import nn
 
-from orchestrator.core.artifacts import ENCODER, PREDICTIONS, WEIGHTS, predictions_file, write_artifact
+from orchestrator.core.artifacts import (
+    ENCODER,
+    EXHIBITS,
+    PREDICTIONS,
+    WEIGHTS,
+    predictions_file,
+    write_artifact,
+)
 from orchestrator.core.metrics import Metrics, Predictions, best_threshold, evaluate
 from orchestrator.core.records import Curve
 from orchestrator.core.store import StorageError, Store
@@ -20,6 +27,7 @@ from orchestrator.runner.chains import FEATURES, array_file
 from orchestrator.runner.jobs import Extract, Job, Learn, Outcome
 from orchestrator.training.checkpoint import Checkpoint, serialise
 from orchestrator.training.device import Lane, describe, reseed
+from orchestrator.training.exhibits import real_sample
 from orchestrator.training.inference import Diverged, extract, predict
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.parallel import Encoder, is_leader, world_size
@@ -103,6 +111,7 @@ class _Learning:
         )
         self.model = self.link.stage.build(self.context).to(device)
         self.predictions: Predictions | None = None
+        self.exhibits: dict[str, torch.Tensor] = {}
 
     def _network(self) -> nn.Module:
         assert self.job.images and self.link.features.weights
@@ -131,6 +140,9 @@ class _Learning:
         if stage.scores and self.predictions is None:
             self._predict()
         if is_leader():
+            if not self.job.validate:
+                with torch.no_grad():
+                    self.exhibits |= stage.exhibits(self.model.eval(), self.context)
             info = {"curve": curve, "started": self.started, "ended": time.time(), "code": self.link.code}
             described = {"settings": stage.settings(), "hardware": hardware(self.device)}
             write_artifact(self.store, self.job.key, self._files(), **info, **described)
@@ -163,6 +175,8 @@ class _Learning:
                 self.store, self.link.features, self.job.split, "eval", self.device
             )
         self.predictions = predict(self.model, features, self.split.n_seen)
+        if not self.job.validate:
+            self.exhibits = real_sample(features, self.split.eval_labels, self.split.n_seen)
         return self.predictions
 
     def _validate(self) -> Metrics:
@@ -172,6 +186,8 @@ class _Learning:
     def _files(self) -> Iterator[tuple[str, bytes]]:
         if self.predictions:
             yield PREDICTIONS, predictions_file(self.predictions, self.split.eval_rows)
+        if self.exhibits:
+            yield EXHIBITS, serialise(self.exhibits)
         if self.job.keep_weights:
             yield WEIGHTS, serialise(self.model.state_dict())
         if isinstance(self.context.encoder, Encoder):

@@ -9,7 +9,7 @@ from orchestrator.core.lease import Lease
 from orchestrator.core.metrics import interval, mean_metrics
 from orchestrator.core.records import FoldResult, Result, Run, State
 from orchestrator.core.store import redact
-from orchestrator.data.folds import Fold
+from orchestrator.data.folds import Fold, fold_names
 from orchestrator.runner.jobs import Job
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.tasks import Routine
@@ -40,9 +40,7 @@ def execute(design: Design, plan: Plan, compute: Compute, observer: Observer, st
     if design.folder.read("study") is None:
         design.folder.write("study", _header(design))
     for fold in design.folds:
-        design.folder.save_fold(
-            fold.name, {"selection": fold.selection, "validation_domain": fold.validation_domain}
-        )
+        design.folder.save_fold(fold.name, _fold_facts(design, fold))
     tracker = stack.enter_context(Tracker(design.folder, [fold.name for fold in design.folds], observer.warn))
     trials: Counter[State] = Counter()
 
@@ -75,6 +73,16 @@ def _variant(design: Design) -> str | None:
     )
 
 
+def _fold_facts(design: Design, fold: Fold) -> dict[str, object]:
+    domains, trained_on = design.dataset.domains, design.dataset.domain_ids[fold.final.train_rows]
+    return {
+        "selection": fold.selection,
+        "validation_domain": fold.validation_domain,
+        "test_split": design.chains.split_key(fold.final),
+        "sources": [name for number, name in enumerate(domains) if number in trained_on],
+    }
+
+
 def _header(design: Design) -> dict[str, object]:
     data = design.data
     tags = {
@@ -96,6 +104,8 @@ def _header(design: Design) -> dict[str, object]:
         "threshold": design.threshold and design.threshold[0],
         "tags": {key: value for key, value in tags.items() if value},
         "classes": design.dataset.classes,
+        "layout": data["layout"],
+        "folds": fold_names(design.dataset),
     }
 
 

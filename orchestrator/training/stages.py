@@ -72,6 +72,10 @@ class Learner(Stage):
     def check(self, earlier: Mapping[str, Stage], n_domains: int) -> None:
         """Raise UserError, with the reason, if the stage cannot apply to such a chain or data."""
 
+    def exhibits(self, model: Any, context: Context) -> dict[str, Tensor]:
+        """Small samples that a final run stores for figures. A generator gives `generated_sample`'s."""
+        return {}
+
 
 class Solved(Learner):
     """A stage that a plain function fits."""

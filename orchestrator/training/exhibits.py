@@ -1,0 +1,34 @@
+"""Small samples of features, which final runs store for the reports' t-SNE figures."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from orchestrator.training.context import Context
+
+REAL_CLASSES, REAL_EACH = 10, 40
+GENERATED_CLASSES, GENERATED_EACH = 3, 30  # each for every source domain
+
+
+def _some(items: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """The same ones for every method and seed, so that figures can be compared."""
+    return np.sort(np.random.default_rng(0).permutation(items)[:count])
+
+
+def real_sample(features: Tensor, labels: NDArray[np.int64], n_seen: int) -> dict[str, Tensor]:
+    """Test features of a few unseen classes."""
+    classes = _some(np.unique(labels[labels >= n_seen]), REAL_CLASSES)
+    rows = np.concatenate([_some(np.flatnonzero(labels == label), REAL_EACH) for label in classes])
+    return {"real/features": features[torch.from_numpy(rows)], "real/labels": torch.from_numpy(labels[rows])}
+
+
+def generated_sample(context: Context, generate: Callable[[Tensor, Tensor], Tensor]) -> dict[str, Tensor]:
+    """Features of a few unseen classes in every source domain, from `generate(class vectors, domains)`."""
+    classes = _some(np.arange(context.n_unseen) + context.n_seen, GENERATED_CLASSES)
+    pairs = torch.cartesian_prod(torch.from_numpy(classes), torch.arange(context.n_domains))
+    labels, domains = pairs.repeat_interleave(GENERATED_EACH, dim=0).to(context.device).T
+    features = generate(context.vectors[labels], domains).float()
+    return {"generated/features": features, "generated/labels": labels, "generated/domains": domains}
