@@ -94,8 +94,8 @@ class Backbone(Extractor):
         classifier = getattr(body, "pretrained_cfg", {}).get("classifier") or ()
         if wrong := missing + [name for name in spare if not name.startswith(classifier)]:
             raise UserError(
-                f"{self.weights} does not fit {self.name}: {len(wrong)} tensors are missing or spare, such as "
-                f"{wrong[0]}. Name its architecture with --set backbone.name=..."
+                f"{self.weights} does not fit {self.name}: {len(wrong)} tensors are missing or spare, "
+                f"such as {wrong[0]}. Name its architecture with --set backbone.name=..."
             )
 
 

@@ -1,0 +1,123 @@
+"""DSEN's losses against the equations, worked out one sample at a time in NumPy."""
+
+import numpy as np
+import pytest
+import torch
+
+from models.dsen import Heads
+from models.dsen.losses import Objective
+from orchestrator.training.inference import predict
+from orchestrator.training.loop import Hooks, Training
+from tests.toys import make_context
+
+λ1, λ2, α = 3.0, 0.7, 0.4
+CONTEXT = make_context(rows=9)
+X, Y = CONTEXT.features.numpy(), CONTEXT.labels.numpy()
+A_S, A_T = CONTEXT.seen_vectors.numpy(), CONTEXT.unseen_vectors.numpy()
+
+
+def build(**settings):
+    torch.manual_seed(0)
+    return Heads(hidden=7, **settings).build(CONTEXT)
+
+
+def loss_of(model, variant, **options):
+    return Objective(model, variant, λ1, λ2, α)(CONTEXT.features, CONTEXT.labels, **options)
+
+
+class Reference:
+    def __init__(self, model, leak, output_leak):
+        self.weights = {name: each.numpy() for name, each in model.state_dict().items()}
+        self.leak, self.output_leak = leak, output_leak
+
+    def linear(self, name, x):
+        return self.weights[f"{name}.weight"] @ x + self.weights[f"{name}.bias"]
+
+    def φ(self, name, x):
+        if f"φ_{name}.0.weight" not in self.weights:
+            return 0
+        hidden = self.linear(f"φ_{name}.0", x)
+        output = self.linear(f"φ_{name}.2", np.maximum(hidden, self.leak * hidden))
+        return np.maximum(output, self.output_leak * output)
+
+    def e(self, name, a):
+        return self.φ("c", a) + self.φ(name, a)
+
+    def p(self, x):
+        scores = np.exp(self.linear("p", x))
+        return scores / scores.sum()
+
+    def errors(self, name, vectors):
+        return np.array([(self.φ("sr", self.e(name, a)) - a) ** 2 for a in vectors])
+
+    def distances(self, name, features=X):
+        return np.array([-cos(x, self.e(name, A_S[y])) for x, y in zip(features, Y, strict=True)])
+
+    def entropies(self, features=X):
+        return np.array([-np.log(self.p(x)[y]) for x, y in zip(features, Y, strict=True)])
+
+
+def cos(u, v):
+    return u @ v / np.linalg.norm(u) / np.linalg.norm(v)
+
+
+def test_the_paper_variant_is_equation_9():
+    model = build(variant="paper")
+    r = Reference(model, 0, 0)
+    ddc = r.entropies().sum() + α * sum(np.log(r.p(r.e("t", a)).max()) for a in A_T)
+    expected = r.distances("s").sum() + λ1 * (r.errors("s", A_S).sum() + r.errors("t", A_T).sum()) + λ2 * ddc
+    assert loss_of(model, "paper").item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_default_takes_means_and_rescales_the_pseudo_features():
+    model = build()
+    r = Reference(model, 0.01, 1)
+    length = np.linalg.norm(X, axis=1).mean()
+    pseudo = [r.e("t", a) / np.linalg.norm(r.e("t", a)) * length for a in A_T]
+    seen = r.distances("s").mean() + λ1 * r.errors("s", A_S).mean() + λ2 * r.entropies().mean()
+    unseen = λ1 * r.errors("t", A_T).mean() + λ2 * α * np.mean([np.log(r.p(x).max()) for x in pseudo])
+    assert loss_of(model, "default", seen_only=True).item() == pytest.approx(seen, rel=1e-5)
+    assert loss_of(model, "default").item() == pytest.approx(seen + unseen, rel=1e-5)
+
+
+def test_the_released_variant_is_the_authors_loss():
+    model = build(variant="released")
+    r = Reference(model, 0.01, 0.01)
+    v = [np.maximum(r.linear("head.0", x), 0) for x in X]
+    align = (1 + r.distances("s", v)).mean() + (1 + r.distances("t", v)).mean()
+    unseen = np.mean([-np.log10(r.p(r.e("t", a))[len(A_S) :].sum()) for a in [*A_S, *A_T]])
+    rebuilt = r.errors("s", A_S).mean() + r.errors("t", A_T).mean()
+    expected = align + λ2 * (r.entropies(v).mean() + α * unseen) + λ1 * rebuilt
+    assert loss_of(model, "released").item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_s2v_is_the_alignment_alone():
+    model = build(φ_s=False, φ_t=False, division=False)
+    assert loss_of(model, "default").item() == pytest.approx(Reference(model, 0.01, 1).distances("s").mean())
+
+
+@pytest.mark.parametrize(("variant", "reaches"), [("default", False), ("paper", True)])
+def test_only_the_literal_division_term_reaches_the_projections(variant, reaches):
+    model = build(variant=variant)
+    Objective(model, variant, 0, 1, 1)(CONTEXT.features, CONTEXT.labels).backward()
+    assert bool(model.φ_t[0].weight.grad.any()) == reaches
+
+
+def test_φ_t_starts_from_the_trained_φ_s():
+    heads, model = Heads(hidden=7, steps=30, joint_lr_factor=1e-9), build()
+    untrained = model.φ_s[0].weight.clone()
+    list(Training(heads, model, CONTEXT, 0, Hooks()).run())
+    assert not torch.allclose(model.φ_s[0].weight, untrained, atol=1e-3)
+    torch.testing.assert_close(model.φ_t.state_dict(), model.φ_s.state_dict())
+
+
+def test_the_gate_is_equation_8():
+    model = build()
+    model.transferred.fill_(True)
+    r = Reference(model, 0.01, 1)
+    τ = float(np.median([r.p(x).max() for x in X])) + 1e-4
+    expected = [
+        r.p(x).argmax() if r.p(x).max() > τ else len(A_S) + np.argmax([cos(x, r.e("t", a)) for a in A_T])
+        for x in X
+    ]
+    assert predict(model, CONTEXT.features, len(A_S)).answers(τ).tolist() == expected
