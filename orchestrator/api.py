@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,11 +19,11 @@ from orchestrator.core.records import Result
 from orchestrator.core.store import Store, slug
 from orchestrator.core.study import Objective, Situation, Study
 from orchestrator.data.dataset import Dataset
-from orchestrator.data.folds import make_folds
-from orchestrator.data.locate import locate
+from orchestrator.data.shelf import Shelf
+from orchestrator.runner.scheduler import SweepFailed
 from orchestrator.search.design import Design, backbone_of, trains_on_images
 from orchestrator.search.execution import Observer, execute
-from orchestrator.search.plan import Plan, make_plan
+from orchestrator.search.plan import Plan, make_plans
 from orchestrator.training.stages import EndToEnd
 
 MAX_CPU_SECONDS = 2 * 3600  # of training on images without a GPU, unless the user says yes
@@ -52,57 +53,71 @@ class Sweep:
 
     def plan(self) -> Plan:
         """What `run` would do. Nothing is stored or downloaded."""
-        with ExitStack() as stack:
-            design = self.design(dry=True)
-            return make_plan(design, self._compute(design, stack), self.workers, one_process=self.local)
+        return self.plan_all([self.design(dry=True)])[0]
 
     def run(self, observer: Observer | None = None) -> Result:
         """Run the study, or what is left of it."""
+        (result,) = self.run_all([self.design()], observer)
+        if isinstance(result, SweepFailed):
+            raise result
+        return result
+
+    def plan_all(self, designs: Sequence[Design]) -> list[Plan]:
+        with ExitStack() as stack:
+            return make_plans(designs, self._compute(designs, stack), self.workers, one_process=self.local)
+
+    def run_all(self, designs: Sequence[Design], observer: Observer | None = None) -> list[Result | SweepFailed]:
+        """Run studies of one workspace as one job, on this sweep's hardware."""
         observer = observer or Observer()
-        design = self.design()
         with ExitStack() as outer, ExitStack() as inner:
             # Ray ends first, so that nothing still writes when the lease is given up.
-            compute = self._compute(design, inner)
-            plan = make_plan(design, compute, self.workers, one_process=self.local)
-            observer.planned(design, plan)
-            if plan.image_jobs and not plan.hardware.gpus and plan.seconds > MAX_CPU_SECONDS and not self.yes:
+            compute = self._compute(designs, inner)
+            plans = make_plans(designs, compute, self.workers, one_process=self.local)
+            observer.planned(designs, plans)
+            seconds, on_images = sum(plan.seconds for plan in plans), any(plan.image_jobs for plan in plans)
+            if on_images and not plans[0].hardware.gpus and seconds > MAX_CPU_SECONDS and not self.yes:
                 raise UserError(
-                    f"Training on images would take about {plan.seconds / 3600:,.0f} hours without a GPU. "
+                    f"Training on images would take about {seconds / 3600:,.0f} hours without a GPU. "
                     "Add --frozen to keep the backbone fixed, or --yes to go ahead."
                 )
-            return execute(design, plan, compute, observer, outer)
+            return execute(designs, plans, compute, observer, outer)
 
-    def design(self, *, dry: bool = False) -> Design:
-        """The study on its data, with everything checked."""
+    def draft(self) -> Study:
+        """The study as it looks before the data is opened."""
+        return self._study(self._entry.dataset)
+
+    def design(self, *, dry: bool = False, shelf: Shelf | None = None) -> Design:
+        """The study on its data, with everything checked. Studies that share a `shelf` open their data once."""
         self._check_options()
         store = Store(self.workspace)
         store.check_version()
-        entry = self._entry()
-        source = entry.load()
-        # A first look, without the data, finds typos at once and tells whether images must be fetched.
-        draft = self._study(source, Situation(entry.dataset, self.frozen, self.preset == "quick"))
+        shelf, entry = shelf or Shelf(), self._entry
+        draft = self.draft()  # it finds typos at once, and tells whether images must be fetched
         benchmark = entry.dataset or draft.dataset
         if benchmark is None and self.data is None:
             raise UserError(f"{entry.name} needs --data PATH, or name a benchmark, as in dsen_cub.")
-        path = None if self.data is None else Path(self.data).expanduser()
-        dataset = locate(
-            benchmark, path, need_images=_needs_images(draft), fetch=not dry, assume_yes=self.yes
-        )
+        opened = shelf.open(benchmark, self.data, need_images=_needs_images(draft), fetch=not dry, yes=self.yes)
+        dataset = opened.dataset
         known = benchmark or (dataset.name if dataset.name in catalogue().DATASETS else None)
-        study = self._study(
-            source, Situation(known, self.frozen, self.preset == "quick", len(dataset.domains) > 1)
-        )
-        folds = make_folds(dataset, self.folds)
+        study = self._study(known, has_domains=len(dataset.domains) > 1)
+        folds = opened.folds(self.folds)
         shipped = dataset.features if not _needs_images(study) else None
-        if shipped:
-            fingerprint = shipped.fingerprint
-        elif dataset.images:
-            fingerprint = dataset.images.fingerprint(store.local_folder / "checked", remember=not dry)
-        else:
+        if not shipped and not dataset.images:
             raise _no_images(entry.name, study, dataset)
-        name = entry.name if entry.dataset or draft.dataset else f"{entry.name}_{dataset.name}"
-        options = self.on_code_change, self.share_backbone, self.preset
-        return Design(name, study, dataset, folds, store, shipped is not None, fingerprint, *options)
+        return Design(
+            name=entry.name if benchmark else f"{entry.name}_{dataset.name}",
+            study=study,
+            dataset=dataset,
+            folds=folds,
+            store=store,
+            shipped=shipped is not None,
+            input_fingerprint=shipped.fingerprint if shipped else opened.check_images(store, remember=not dry),
+            on_code_change=self.on_code_change,
+            share_backbone=self.share_backbone,
+            preset=self.preset,
+            source=str(entry.file or entry.name),
+            frozen=self.frozen,
+        )
 
     def _check_options(self) -> None:
         for name, (low, high) in LIMITS.items():
@@ -117,6 +132,7 @@ class Sweep:
             if getattr(self, name) not in (None, *allowed):
                 raise unknown(name, getattr(self, name), allowed)
 
+    @cached_property
     def _entry(self) -> Entry:
         study = self.study
         if isinstance(study, Study):
@@ -124,7 +140,12 @@ class Sweep:
             return Entry(name, study.dataset, lambda: study)
         return find_study(str(study))
 
-    def _study(self, source: Any, situation: Situation) -> Study:
+    @cached_property
+    def _source(self) -> Any:
+        return self._entry.load()
+
+    def _study(self, dataset: str | None, *, has_domains: bool = False) -> Study:
+        source, situation = self._source, Situation(dataset, self.frozen, self.preset == "quick", has_domains)
         study = source(situation) if callable(source) else source
         if not isinstance(study, Study):
             raise UserError(f"`study` must be a Study, or a function giving one, not {type(study).__name__}.")
@@ -140,7 +161,8 @@ class Sweep:
         budgets = {key: value for key, value in given.items() if value is not None}
         return replace(study, method=replace(study.method, stages=stages), **budgets)
 
-    def _compute(self, design: Design, stack: ExitStack) -> Compute:
+    def _compute(self, designs: Sequence[Design], stack: ExitStack) -> Compute:
+        design = designs[0]
         if self.local:
             return InProcess(self.workers)
         log = design.store.local_folder / "logs" / f"{slug(design.name)}-{time.strftime('%Y%m%d-%H%M%S')}.log"
@@ -157,7 +179,8 @@ def _no_images(name: str, study: Study, dataset: Dataset) -> UserError:
     else:
         need, remedy = "names a backbone", "Leave the backbone's settings out to use its features."
     return UserError(
-        f"{name} {need}, but those of {dataset.name} cannot be used: {dataset.no_images_because.rstrip('.')}. "
+        f"{name} {need}, but those of {dataset.name} cannot be used: "
+        f"{dataset.no_images_because.rstrip('.')}. "
         + remedy * (dataset.features is not None)
     )
 

@@ -3,10 +3,9 @@
 import json
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext, redirect_stdout
-from dataclasses import asdict
+from contextlib import redirect_stdout
 
-from orchestrator.cli.command import run_command
+from orchestrator.cli.command import RESUMABLE, run_command
 from orchestrator.cli.flags import add_sweep_flags, sweep_options
 from orchestrator.core.index import catalogue, find_study, study_names
 
@@ -27,21 +26,15 @@ def sweep(arguments: Namespace) -> None:
     find_study(arguments.study)  # a misspelt name is answered before torch loads
     options = sweep_options(arguments, leave=("list",))
     from orchestrator.api import Sweep
-    from orchestrator.cli.progress import Progress
-    from orchestrator.cli.summary import plain_console, print_plan, print_result
+    from orchestrator.cli.progress import watching
+    from orchestrator.cli.summary import plain_console, print_plans, print_result
 
-    # Whatever a method prints must not end up inside the JSON.
-    quiet = redirect_stdout(sys.stderr) if arguments.json else nullcontext()
     if arguments.plan:
-        with quiet:
+        with redirect_stdout(sys.stderr):
             plan = Sweep(**options).plan()
-        if arguments.json:
-            shares = {"images" if kind else "features": asdict(share) for kind, share in plan.shares.items()}
-            print(json.dumps({**asdict(plan), "shares": shares}))
-        else:
-            print_plan(plain_console(), plan)
+        print_plans([plan], as_json=arguments.json)
         return
-    with quiet, Progress(live=not arguments.local) as progress:
+    with watching(live=not arguments.local, as_json=arguments.json) as progress:
         result = Sweep(**options).run(progress)
     print_result(plain_console(stderr=arguments.json), result)
     if arguments.json:
@@ -57,7 +50,7 @@ def main() -> None:
     arguments = parser.parse_args()
     run_command(
         lambda: list_studies(arguments.json) if arguments.list else sweep(arguments),
-        if_interrupted="Stopped. Finished work is stored: run the same command again to continue.",
+        RESUMABLE
     )
 
 

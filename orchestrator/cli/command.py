@@ -7,6 +7,8 @@ from typing import NoReturn
 
 from orchestrator.core.errors import UserError
 
+RESUMABLE = "Stopped. Finished work is stored: run the same command again to continue."
+
 
 def run_command(action: Callable[[], None], if_interrupted: str = "Stopped.") -> NoReturn:
     received = signal.SIGINT.value

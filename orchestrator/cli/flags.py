@@ -13,9 +13,9 @@ def _assignment(text: str) -> tuple[str, str]:
     return path, value
 
 
-def _names(text: str) -> list[str]:
-    if names := [name.strip() for name in text.split(",") if name.strip()]:
-        return names
+def names(text: str) -> list[str]:
+    if listed := [name.strip() for name in text.split(",") if name.strip()]:
+        return listed
     raise ArgumentTypeError("name at least one")
 
 
@@ -32,7 +32,7 @@ def add_sweep_flags(parser: ArgumentParser) -> None:
     )
     add("--image-trials", type=int, metavar="N", help="the same for rounds that train on images")
     add("--seeds", type=int, metavar="N", help="how often the winner is retrained and tested")
-    add("--folds", type=_names, metavar="A,B", help="the target domains to run (default: all)")
+    add("--folds", type=names, metavar="A,B", help="the target domains to run (default: all)")
     add(
         "--set",
         type=_assignment,

@@ -1,7 +1,11 @@
 """A sweep's progress on standard error: a live display on a terminal, and a line a run elsewhere."""
 
 import os
+import sys
 import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, Self
 
 from rich.console import Group
@@ -17,20 +21,44 @@ from orchestrator.search.execution import Observer
 from orchestrator.search.folds import objective_of
 from orchestrator.search.plan import Plan
 
+FOLDS_SHOWN = 10
+
+
+class Clock:
+    """The plans' estimate of the time left, corrected by the pace so far."""
+
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self.total, self.done = sum(plan.seconds for plan in plans), 0.0
+        self._jobs: Counter[str] = Counter()
+        self._seconds: dict[str, float] = {}
+        for plan in plans:
+            self._jobs.update(plan.jobs)
+            for name, each in plan.job_seconds.items():
+                self._seconds[name] = self._seconds.get(name, 0.0) + each * plan.jobs[name]
+        self._started = self._last_job = time.time()
+
+    def job_ended(self, name: str) -> None:
+        self.done += self._seconds.get(name, 0.0) / max(self._jobs[name], 1)
+        self._last_job = time.time()
+
+    def __str__(self) -> str:
+        prior = self.total / 10 + 1e-9  # damps the first jobs' start-up
+        pace = (self._last_job - self._started + prior) / (self.done + prior)
+        left = (self.total - self.done) * pace - (time.time() - self._last_job)
+        return f"about {duration(left)} left" if left >= 1 else "little time left"
+
 
 class Progress(Observer):
-    _plan: Plan
-
     def __init__(self, *, live: bool) -> None:
         # Our own descriptor, as standard error goes to the log file while Ray runs.
         self._file = os.fdopen(os.dup(2), "w", buffering=1, errors="replace")
         self._console = plain_console(file=self._file)
         self._wants_live = live and self._console.is_terminal
         self._live: Live | None = None
-        self._status, self._runs, self._work_done = "Starting", 0, 0.0
-        self._best: dict[str, Run] = {}
-        self._objectives: dict[str, str] = {}
-        self._started = self._first_job = self._last_job = time.time()
+        self._status, self._runs, self._all_runs, self._clock = "Starting", 0, 0, Clock([])
+        self._best: dict[str, tuple[float, Run, str]] = {}  # by fold, the most recently improved last
+        self._objectives: dict[str, dict[str, str]] = {}  # by study and round
+        self._started = time.time()
 
     def __enter__(self) -> Self:
         return self
@@ -40,16 +68,16 @@ class Progress(Observer):
             self._live.stop()
         self._file.close()
 
-    def planned(self, design: Design, plan: Plan) -> None:
-        self._plan = plan
-        self._objectives = {step.name: objective_of(design, step) for step in design.steps}
-        self._first_job = self._last_job = time.time()
-        print_estimate(self._console, plan)
+    def planned(self, designs: Sequence[Design], plans: Sequence[Plan]) -> None:
+        self._clock, self._all_runs = Clock(plans), sum(plan.runs for plan in plans)
+        for design, plan in zip(designs, plans, strict=True):
+            self._objectives[design.name] = {step.name: objective_of(design, step) for step in design.steps}
+            print_estimate(self._console, plan)
+        if len(plans) > 1:
+            self._console.print(f"In all: {duration(self._clock.total)} of computing.", style="bold")
         if self._wants_live:
             options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "redirect_stderr": False}
-            self._live = Live(
-                console=self._console, get_renderable=self._render, refresh_per_second=2, **options
-            )
+            self._live = Live(console=self._console, get_renderable=self._render, refresh_per_second=2, **options)
             self._live.start()
 
     def status(self, text: str) -> None:
@@ -58,49 +86,41 @@ class Progress(Observer):
         self._status = text
 
     def job_ended(self, job: Job) -> None:
-        self._work_done += self._plan.seconds_of(job)
-        self._last_job = time.time()
+        self._clock.job_ended(job.name)
 
-    def run_ended(self, run: Run) -> None:
+    def run_ended(self, study: str, run: Run) -> None:
         self._runs += 1
-        if run.kind == "trial" and run.state == "complete":
-            best = self._best.get(run.fold)
-            if best is None or best.round != run.round or self._score(run) > self._score(best):
-                self._best[run.fold] = run
+        fold, scores = f"{study} {run.fold}" if len(self._objectives) > 1 else run.fold, ""
+        if run.kind == "trial" and run.state != "failed":
+            objective = self._objectives[study][run.round]
+            score, best = run.metrics[objective], self._best.get(fold)
+            if run.state == "complete" and (best is None or best[1].round != run.round or score > best[0]):
+                self._best.pop(fold, None)
+                self._best[fold] = best = score, run, objective
+            scores = f", val {objective} {score:.1f}" + (f" (best {best[0]:.1f})" if best else "")
         if run.ended < self._started:
             return
-        title = f"[{self._runs}/{self._plan.runs}] {run.fold} {run.round} {run.number}"
+        title = f"[{self._runs}/{self._all_runs}] {fold} {run.round} {run.number}"
         if run.state == "failed":
             self._console.print(f"{title} failed: {(run.error or '?').strip().splitlines()[-1]}")
         elif not self._live:
-            score = (
-                f", val {self._objectives[run.round]} {self._score(run):.1f}" if run.kind == "trial" else ""
-            )
-            best_so_far = (
-                f" (best {self._score(self._best[run.fold]):.1f})" if score and run.fold in self._best else ""
-            )
-            self._console.print(f"{title} {run.state}{score}{best_so_far}; {self._time_left()}")
+            self._console.print(f"{title} {run.state}{scores}; {self._clock}")
 
     def warn(self, text: str) -> None:
         self._console.print(f"warning: {text}")
 
-    def _score(self, run: Run) -> float:
-        return run.metrics[self._objectives[run.round]]
-
-    def _time_left(self) -> str:
-        """The plan's estimate, corrected by the pace so far. A prior damps the first jobs' start-up."""
-        prior = self._plan.seconds / 10 + 1e-9
-        pace = (self._last_job - self._first_job + prior) / (self._work_done + prior)
-        left = (self._plan.seconds - self._work_done) * pace - (time.time() - self._last_job)
-        return f"about {duration(left)} left" if left >= 1 else "finishing"
-
     def _render(self) -> Group:
         elapsed = duration(time.time() - self._started)
-        lines = [f"{self._status}: {self._runs} of {self._plan.runs} runs in {elapsed}, {self._time_left()}"]
+        lines = [f"{self._status}: {self._runs} of {self._all_runs} runs in {elapsed}, {self._clock}"]
         lines += [
-            f"  {fold}: best val {self._objectives[run.round]} {self._score(run):.1f} in {run.round} "
-            f"trial {run.number}  {show_params(run.params)}"
-            for fold, run in list(self._best.items())
+            f"  {fold}: best val {objective} {score:.1f} in {run.round} {run.number}, {show_params(run.params)}"
+            for fold, (score, run, objective) in sorted(list(self._best.items())[-FOLDS_SHOWN:])
         ]
-        bar = ProgressBar(self._plan.seconds or 1, self._work_done, width=40)
-        return Group(Text("\n".join(lines)), bar)
+        return Group(Text("\n".join(lines)), ProgressBar(self._clock.total or 1, self._clock.done, width=40))
+
+
+@contextmanager
+def watching(*, live: bool, as_json: bool) -> Iterator[Progress]:
+    """Whatever a method prints must not end up inside the JSON."""
+    with redirect_stdout(sys.stderr if as_json else sys.stdout), Progress(live=live) as progress:
+        yield progress

@@ -1,6 +1,9 @@
 """Plans and results, for a terminal. Users' text is never read as markup."""
 
+import json
 import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from rich import box
@@ -48,7 +51,7 @@ def print_estimate(console: Console, plan: Plan) -> None:
     )
 
 
-def print_plan(console: Console, plan: Plan) -> None:
+def _print_plan(console: Console, plan: Plan) -> None:
     print_estimate(console, plan)
     console.print("Stages: " + " -> ".join(f"{name} ({kind})" for name, kind in plan.stages.items()))
     console.print("Folds: " + ", ".join(plan.folds))
@@ -61,32 +64,58 @@ def print_plan(console: Console, plan: Plan) -> None:
         console.print(f"Jobs on {'images' if on_images else 'features'}: {share}")
 
 
-def print_result(console: Console, result: Result) -> None:
-    columns = [name for name in COLUMNS if name in result.test]
-    table = Table("fold", "n", *(COLUMNS[name] for name in columns), box=box.SIMPLE_HEAD, pad_edge=False)
+def print_plans(plans: Sequence[Plan], *, as_json: bool, many: bool = False) -> None:
+    if as_json:
+        kinds = {False: "features", True: "images"}
+        objects = [
+            {**asdict(plan), "shares": {kinds[kind]: asdict(share) for kind, share in plan.shares.items()}}
+            for plan in plans
+        ]
+        print(json.dumps({"plans": objects} if many else objects[0]))
+        return
+    console = plain_console()
+    for plan in plans:
+        _print_plan(console, plan)
+    if many:
+        disk = decimal(sum(plan.disk for plan in plans))
+        console.print(f"\nIn all: {duration(sum(plan.seconds for plan in plans))}, {disk} of disk.", style="bold")
 
-    def add_row(title: str, means: Metrics, halves: dict[str, float | None]) -> None:
+
+def scores_table(title: str, rows: Sequence[tuple[str, int, Metrics, dict[str, float | None]]]) -> Table:
+    """Each row is a name, n, the means and half their intervals."""
+    columns = [name for name in COLUMNS if any(name in means for _, _, means, _ in rows)]
+    table = Table(title, "n", *(COLUMNS[name] for name in columns), box=box.SIMPLE_HEAD, pad_edge=False)
+    table.collapse_padding = True
+    for row, count, means, halves in rows:
         cells = [
-            f"{means[name]:.1f}" + (f" ± {halves[name]:.1f}" if halves[name] is not None else "")
+            f"{means[name]:.1f}" + ("" if halves[name] is None else f" ± {halves[name]:.1f}") if name in means else "-"
             for name in columns
         ]
-        table.add_row(title, str(result.seeds), *cells)
+        table.add_row(row, str(count), *cells)
+    return table
 
-    for name, fold in result.folds.items():
-        add_row(name, fold.test, fold.interval)
-    if len(result.folds) > 1:
-        add_row("mean", result.test, result.interval)
+
+def print_result(console: Console, result: Result) -> None:
+    rows = [(name, result.seeds, fold.test, fold.interval) for name, fold in result.folds.items()]
+    table = scores_table("fold", rows + [("mean", result.seeds, result.test, result.interval)] * (len(rows) > 1))
     variant = f" ({result.variant} variant)" if result.variant else ""
     spread = "mean of n seeds ± 95% interval" if result.seeds > 1 else "one seed, so no interval"
     console.print(f"\n{result.study}{variant}: test scores in percent, {spread}", style="bold")
     console.print(table)
     trials = ", ".join(f"{count} {state}" for state, count in result.trials.items())
-    console.print(f"Chosen by validation {result.objective} (trials: {trials}):")
+    searched = any(result.trials.values())
+    console.print(f"Chosen by validation {result.objective} (trials: {trials}):" if searched else "Settings:")
     for name, fold in result.folds.items():
         console.print(f"  {name}: {show_params(fold.params) or 'the defaults'}")
     console.print(f"Features: {result.data['features']}")
     for note in result.notes:
         console.print(f"Note: {note}")
-    uri = result.tracking_uri
-    opener = uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
-    console.print(f"Compare runs: {opener}")
+    for name, fold in result.folds.items():
+        console.print(f"Model{f' for {name}' * (len(result.folds) > 1)}: {fold.model}")
+    print_opener(console, result)
+
+
+def print_opener(console: Console, result: Result) -> None:
+    uri, command = result.tracking_uri, f"python -m orchestrator.ui --workspace {shlex.quote(result.workspace)}"
+    plain = f"{command}\n  (or mlflow ui --backend-store-uri {shlex.quote(uri)})"
+    console.print(f"Compare runs in MLflow: {uri if uri.startswith('http') else plain}")

@@ -18,6 +18,7 @@ WEIGHTS = "weights.safetensors"
 ENCODER = "encoder.safetensors"
 PREDICTIONS = "predictions.parquet"
 SPLIT = "split.safetensors"
+SAMPLE = "sample.safetensors"  # of the training features, to fit a classifier again for new classes
 EXHIBITS = "exhibits.safetensors"  # samples for figures, which never run a model
 
 

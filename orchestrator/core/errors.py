@@ -12,6 +12,10 @@ class UserError(Exception):
     exit_status = 2
 
 
+class Inapplicable(UserError):
+    """A method cannot run on this data, or in this way."""
+
+
 class DataError(UserError):
     """Everything that is wrong with a data set, at once."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from orchestrator.core.metrics import Metrics
 from orchestrator.core.store import Store, slug
@@ -31,6 +31,7 @@ class Run(BaseModel):
     started: float
     ended: float
     provenance: dict[str, str] = {}
+    model: str | None = None  # a final run's model folder, in the workspace
 
     @property
     def path(self) -> str:
@@ -46,6 +47,34 @@ class FoldResult(BaseModel):
     selection: str
     validation_domain: str | None
     series: str  # of the final runs
+    model: str  # the first seed's model folder: not the best one, which would be a choice on test data
+    models: list[str]
+
+
+class Origin(BaseModel):
+    """How a study was set up: with the chosen settings, enough to run its final seeds again."""
+
+    source: str  # what --study was
+    frozen: bool
+    preset: str | None
+    share_backbone: bool
+    settings: dict[str, Any]  # every field, before the search
+    data: dict[str, Any]
+    code: dict[str, str]  # digests by stage
+    software: dict[str, str]
+
+
+class ReplayFold(BaseModel):
+    params: dict[str, Any]
+    seeds: list[Metrics] = Field(min_length=1)
+
+
+class Replay(BaseModel):
+    """The part of a Result that `reproduce --from` reads."""
+
+    study: str
+    origin: Origin
+    folds: dict[str, ReplayFold] = Field(min_length=1)
 
 
 class Result(BaseModel):
@@ -68,6 +97,7 @@ class Result(BaseModel):
     version: str  # the study's, in the workspace
     workspace: str
     tracking_uri: str
+    origin: Origin
 
 
 class StudyFolder:

@@ -149,6 +149,24 @@ class Store:
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, ensure_ascii=False, allow_nan=False, indent=1).encode())
 
+    def copy(self, source: str, name: str) -> None:
+        """For immutable files. On a disk the copy is a hard link where it can be, and takes no room."""
+        with self._access("write", name) as (filesystem, path):
+            original = f"{self._root[1]}/{source}"
+            if not self.is_local:
+                filesystem.copy_file(original, path)
+                return
+            with _replacing(Path(path)) as partial:
+                try:
+                    partial.hardlink_to(original)
+                except OSError:
+                    filesystem.copy_file(original, str(partial))
+
+    def describe(self, name: str) -> str:
+        """The address of a folder in the workspace, without credentials."""
+        root, mark, query = (self.address, "", "") if self.is_local else str(self).partition("?")
+        return f"{root.rstrip('/')}/{name}{mark}{query}"
+
     def delete(self, name: str) -> None:
         with self._access("delete", name) as (filesystem, path), suppress(FileNotFoundError):
             filesystem.delete_file(path)

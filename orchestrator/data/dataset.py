@@ -67,6 +67,8 @@ class Dataset:
     features: Features | None = None
     images: Images | None = None
     no_images_because: str = "it has features only"  # ends the sentence "Its images cannot be used: ..."
+    attribute_names: tuple[str, ...] = ()  # where the layout has them
+    text_model: str | None = None  # that embedded the class names, if they are the vectors
     notes: tuple[str, ...] = ()  # what a reader of the results should know; recorded with them
 
     @property

@@ -38,9 +38,10 @@ class Sizing:
         resized.save(buffer, "JPEG", quality=JPEG_QUALITY, subsampling=0)
         return buffer.getvalue()
 
-    def encode_row(self, images: Images, row: int) -> bytes:
-        # The decoder's own shrinking is coarse, so leave the last halving to a proper filter.
-        return self.encode(images.open(row, min_side=2 * self.side))
+    @property
+    def decode_side(self) -> int:
+        """The decoder's own shrinking is coarse, so the last halving is left to a proper filter."""
+        return 2 * self.side
 
 
 def shard_name(index: int) -> str:
@@ -49,7 +50,7 @@ def shard_name(index: int) -> str:
 
 def shard_file(images: Images, sizing: Sizing, rows: range) -> bytes:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        column = pa.array(pool.map(lambda row: sizing.encode_row(images, row), rows), pa.large_binary())
+        column = pa.array(pool.map(lambda row: sizing.encode(images.open(row, sizing.decode_side)), rows), pa.large_binary())
     table, sink = pa.table({"jpeg": column}), pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)

@@ -1,13 +1,14 @@
 """From wanted results to the jobs that are missing, each run once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.core.artifacts import WEIGHTS, find_artifact, write_artifact
 from orchestrator.core.errors import UserError
+from orchestrator.core.stage import Stage
 from orchestrator.core.store import StorageError, Store
 from orchestrator.runner.chains import Chains
-from orchestrator.runner.jobs import Extract, FeatureSet, Job, Learn, Outcome
+from orchestrator.runner.jobs import Extract, FeatureSet, ImageSet, Job, Learn, Outcome
 from orchestrator.runner.tasks import Routine, Tasks, Ticket
 
 MAX_LOSSES = 3  # of a job that ran alone, before it counts as failed
@@ -31,7 +32,7 @@ class Scheduler:
     """Studies ask it for results, and whatever runs jobs takes packs from it and hands back outcomes."""
 
     def __init__(
-        self, store: Store, chains: Chains, on_status: Callable[[str], None], on_job: Callable[[Job], None]
+        self, store: Store, chains: Sequence[Chains], on_status: Callable[[str], None], on_job: Callable[[Job], None]
     ) -> None:
         self.store, self.tasks = store, Tasks()
         self._chains, self._on_status, self._on_job = chains, on_status, on_job
@@ -87,7 +88,7 @@ class Scheduler:
         link = job.links[-1]
         stored = find_artifact(self.store, job.key)
         if stored and (WEIGHTS in stored.files or not job.keep_weights):
-            self._chains.revisions.record(link.stage)
+            self._record_code(link.stage)
             facts = {name: stored.info[name] for name in ("curve", "started", "ended", "hardware")}
             # A stored result is judged as if it had just run, so the cache cannot change a search.
             if job.bars and (cut := job.bars.cut(facts["curve"])):
@@ -102,38 +103,40 @@ class Scheduler:
             if earlier.state != "complete":
                 return replace(earlier, curve=[])
         if job.on_images:
-            self._provide_images(link.features)
+            self._provide_images(link.features, job.images)
         else:
-            yield from self._once(link.features.key, lambda: self._features(link.features))
+            yield from self._once(link.features.key, lambda: self._features(link.features, job.images))
         outcome = yield from self._run(job)
         if outcome.state != "failed":
-            self._chains.revisions.record(link.stage)
+            self._record_code(link.stage)
         return outcome
 
-    def _features(self, features: FeatureSet) -> Routine[Outcome]:
-        images = self._chains.images
+    def _features(self, features: FeatureSet, images: ImageSet | None) -> Routine[Outcome]:
         if images is None:
             self._provide(features.parts[0])
             return Outcome("complete")
         missing = [part for part, key in enumerate(features.parts) if not find_artifact(self.store, key)]
         if missing:
-            self._provide_images(features)
+            self._provide_images(features, images)
         for running in [self._run(Extract(features, part, images)) for part in missing]:
             outcome = yield from running
             if outcome.state != "complete":
                 raise SweepFailed(f"Extracting features failed:\n{outcome.error}")
         return Outcome("complete")
 
-    def _provide_images(self, features: FeatureSet) -> None:
-        assert self._chains.images and features.weights
-        if features.weights in self._chains.sources:
-            self._provide(features.weights)
-            self._chains.revisions.record(self._chains.images.backbone)
-        self._provide(self._chains.images.key)
+    def _provide_images(self, features: FeatureSet, images: ImageSet | None) -> None:
+        assert images and features.weights
+        self._provide(features.weights)
+        self._record_code(images.backbone)
+        self._provide(images.key)
+
+    def _record_code(self, stage: Stage) -> None:
+        for chains in self._chains:
+            chains.revisions.record(stage)
 
     def _provide(self, key: str) -> None:
         if key not in self._present and not find_artifact(self.store, key):
-            source = self._chains.sources[key]
+            source = next(chains.sources[key] for chains in self._chains if key in chains.sources)
             self._on_status(source.title)
             write_artifact(self.store, key, source.files())
         self._present.add(key)

@@ -15,6 +15,7 @@ from orchestrator.core.artifacts import (
     ENCODER,
     EXHIBITS,
     PREDICTIONS,
+    SAMPLE,
     WEIGHTS,
     predictions_file,
     write_artifact,
@@ -27,7 +28,7 @@ from orchestrator.runner.chains import FEATURES, array_file
 from orchestrator.runner.jobs import Extract, Job, Learn, Outcome
 from orchestrator.training.checkpoint import Checkpoint, serialise
 from orchestrator.training.device import Lane, describe, reseed
-from orchestrator.training.exhibits import real_sample
+from orchestrator.training.exhibits import real_sample, training_sample
 from orchestrator.training.inference import Diverged, extract, predict
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.parallel import Encoder, is_leader, world_size
@@ -188,6 +189,9 @@ class _Learning:
             yield PREDICTIONS, predictions_file(self.predictions, self.split.eval_rows)
         if self.exhibits:
             yield EXHIBITS, serialise(self.exhibits)
+        follows_generator = len(self.job.links) > 1 and not self.job.links[-2].stage.scores
+        if follows_generator and not self.job.validate:
+            yield SAMPLE, serialise(training_sample(self.context))
         if self.job.keep_weights:
             yield WEIGHTS, serialise(self.model.state_dict())
         if isinstance(self.context.encoder, Encoder):

@@ -1,11 +1,12 @@
 """A study made concrete: checked, on its data, with its folds, rounds and keys."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from orchestrator.core.code import OnCodeChange, Revisions, class_name
-from orchestrator.core.errors import UserError
+from orchestrator.core.errors import Inapplicable, UserError
 from orchestrator.core.hashing import digest
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.space import Distribution, Range
@@ -73,11 +74,17 @@ class Design:
     on_code_change: OnCodeChange = "stop"
     share_backbone: bool = False
     preset: str | None = None
+    source: str = ""  # what --study was
+    frozen: bool = False
+    chosen: Mapping[str, Params] | None = None  # by fold, for a replay, which searches nothing
 
     def __post_init__(self) -> None:
         stages, n_domains = self.study.method.stages, max(len(self.dataset.domains) - 1, 1)
         for name, stage in self.learners.items():
-            stage.check({key: stages[key] for key in list(stages)[: list(stages).index(name)]}, n_domains)
+            try:
+                stage.check({key: stages[key] for key in list(stages)[: list(stages).index(name)]}, n_domains)
+            except UserError as error:
+                raise Inapplicable(f"{self.name} cannot run: {error}") from None
         if self.objective == "H" and not self._validates_seen:
             raise UserError(
                 "H cannot be maximised: no seen class has two training samples. Add --objective ZSL."
@@ -125,6 +132,8 @@ class Design:
     @cached_property
     def steps(self) -> list[Step]:
         """The study's rounds, then whatever is needed to validate the whole chain and its threshold."""
+        if self.chosen is not None:
+            return []
         names, threshold = list(self.learners), self.threshold
         steps = [self._step(round_) for round_ in self.study.rounds if round_.space]
         if len({step.name for step in steps}) < len(steps):
@@ -168,6 +177,10 @@ class Design:
         window = round_.window or (IMAGE_WINDOW if on_images else FEATURE_WINDOW)
         return Step(round_.name, dict(round_.space), first, last, budget, window, round_.prune)
 
+    def given(self, fold: Fold) -> Params:
+        """The settings that the fold starts from."""
+        return dict(self.chosen[fold.name]) if self.chosen else {}
+
     def trial_job(self, fold: Fold, step: Step, params: Params) -> Learn:
         """Most trials lose, so those on features keep their predictions but not their weights."""
         job = self._job(fold.search, params, self.study.seed, [], validate=True)
@@ -206,6 +219,8 @@ class Design:
         """All that makes two runs the same study. Budgets, folds and hardware are not part of it."""
         entries = {"data": self.data["fingerprint"], "objective": self.objective, "seed": self.study.seed}
         entries["preset"] = self.preset
+        for fold, params in (self.chosen or {}).items():
+            entries |= {f"{path} in fold {fold}": value for path, value in params.items()}
         for name, stage in self.study.method.stages.items():
             if stage is self.backbone or isinstance(stage, Learner):
                 entries[f"code of {name}"] = f"{class_name(type(stage))} {self.chains.revisions[stage]}"

@@ -20,6 +20,7 @@ from orchestrator.runner.jobs import Learn, Outcome
 from orchestrator.runner.scheduler import Scheduler, SweepFailed
 from orchestrator.runner.tasks import Routine, Ticket
 from orchestrator.search.design import Design, Step
+from orchestrator.search.export import has_model, save_model
 from orchestrator.search.proposals import Proposer, known_results, median_bars
 
 FAILURES_BEFORE_STOPPING = 3  # at least; a round stops once its whole first window has failed
@@ -57,10 +58,10 @@ class FoldSearch:
 
     def run(self) -> Routine[FoldResult]:
         design, fold, tasks = self._design, self._fold, self._scheduler.tasks
-        params: Params = {}
+        params, val = design.given(fold), {}
         for step in design.steps:
             best = yield from self._round(step, params)
-            params = {**params, **best.params}
+            params, val = {**params, **best.params}, best.metrics
 
         series = final_series(design, params)
         stored = {run.number: run for run in design.folder.runs(fold.name, series) if run.state == "complete"}
@@ -75,15 +76,18 @@ class FoldSearch:
         if failed := [run for run in finals if run.state != "complete"]:
             raise SweepFailed(f"Seed {failed[0].number} of fold {fold.name} failed:\n{failed[0].error}")
         test = mean_metrics([run.metrics for run in finals])
+        models = [design.store.describe(str(run.model)) for run in finals]
         return FoldResult(
             params={**design.study.fixed, **params},
-            val=best.metrics,
+            val=val,
             test=test,
             interval={name: interval([run.metrics[name] for run in finals]) for name in test},
             seeds=[run.metrics for run in finals],
             selection=fold.selection,
             validation_domain=fold.validation_domain,
             series=series,
+            model=models[0],
+            models=models,
         )
 
     def _round(self, step: Step, earlier: Params) -> Routine[Run]:
@@ -185,7 +189,7 @@ class FoldSearch:
         design = self._design
         job = design.final_job(self._fold, params, seed)
         outcome = yield from self._scheduler.obtain(job)
-        if stored and outcome.state == "complete" and stored.ended == outcome.ended:
+        if stored and outcome.state == "complete" and stored.ended == outcome.ended and has_model(design, stored):
             return self._announce(stored)
         header = {"kind": "final", "series": series, "round": "final", "number": seed}
         run = self._run(header, params, design.settings(params), outcome, job)
@@ -193,6 +197,7 @@ class FoldSearch:
             run.ended = open_artifact(design.store, job.key).info["ended"]
             run.threshold = self._threshold(params)
             run.metrics = self._metrics(self._predictions(job.key), self._fold.final, run.threshold)
+            run.model = save_model(design, self._fold, job, run)
         return self._record(run)
 
     def _threshold(self, params: Params) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,9 +11,8 @@ from orchestrator.cluster.resources import Hardware, Share
 from orchestrator.core.artifacts import find_artifact
 from orchestrator.core.errors import UserError
 from orchestrator.core.records import StudyFolder
-from orchestrator.core.study import Params
 from orchestrator.data.folds import Fold
-from orchestrator.runner.jobs import PART_ROWS, Extract, Job, Learn
+from orchestrator.runner.jobs import PART_ROWS, Extract, Learn
 from orchestrator.runner.timing import Cost, time_extraction, time_stage
 from orchestrator.search.design import Design, trains_on_images
 from orchestrator.search.folds import objective_of, stored_trials, winner
@@ -41,6 +41,7 @@ class Plan:
     runs: int  # trials and seeds, cached ones included
     hardware: Hardware
     shares: dict[bool, Share]  # by whether jobs train on images
+    jobs: dict[str, int]  # to run, by stage
     job_seconds: dict[str, float]  # of wall-clock time, by stage, with every slot busy
     seconds: float
     memory: int
@@ -48,14 +49,11 @@ class Plan:
     image_jobs: int
     changes: list[str]
 
-    def seconds_of(self, job: Job) -> float:
-        return self.job_seconds.get(job.name, 0.0)
-
 
 class _Work:
     """Counts the jobs that a sweep would run."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, counted: set[str]) -> None:
         self.design = design
         self.rounds = {
             step.name: Item(f"round {step.name}", searches={path: _show(v) for path, v in step.space.items()})
@@ -64,13 +62,13 @@ class _Work:
         self.finals, self.features = Item("final seeds"), Item(f"features, in parts of {PART_ROWS} images")
         self.jobs: Counter[str] = Counter()
         self.kept: Counter[str] = Counter()  # jobs whose weights are stored
-        self._counted: set[str] = set()
+        self._counted = counted
         for fold in design.folds:
             self._count_fold(fold)
 
     def _count_fold(self, fold: Fold) -> None:
         design, settled = self.design, True
-        params: Params = {}
+        params = design.given(fold)
         for step in design.steps:
             stored = stored_trials(design, fold, step, params) if settled else {}
             missing = step.budget - len(stored)
@@ -119,11 +117,17 @@ def _show(values: object) -> str:
     return "the range of the scores" if math.isinf(getattr(values, "low", 0)) else str(values)
 
 
-def make_plan(design: Design, compute: Compute, workers: int | None, *, one_process: bool) -> Plan:
-    work, hardware = _Work(design), compute.hardware()
+def make_plans(designs: Sequence[Design], compute: Compute, workers: int | None, *, one_process: bool) -> list[Plan]:
+    """For studies that run as one job. Work that they share is counted for the first that needs it."""
+    hardware, counted = compute.hardware(), set[str]()
     shares = {False: hardware.for_features()}
-    if trains_on_images(design.study.method):
-        shares[True] = _image_share(design, hardware, workers)
+    if on_images := [design for design in designs if trains_on_images(design.study.method)]:
+        shares[True] = _image_share(on_images, hardware, workers)
+    return [_plan(_Work(design, counted), compute, hardware, shares, one_process) for design in designs]
+
+
+def _plan(work: _Work, compute: Compute, hardware: Hardware, shares: dict[bool, Share], one_process: bool) -> Plan:
+    design = work.design
     costs = _time_jobs(design, work, compute, shares)
     jobs = {**work.jobs, Extract.name: work.features.to_run}
     job_seconds, memory = {}, 0
@@ -150,6 +154,7 @@ def make_plan(design: Design, compute: Compute, workers: int | None, *, one_proc
         runs=sum(item.cached + item.to_run for item in items),
         hardware=hardware,
         shares=shares,
+        jobs=jobs,
         job_seconds=job_seconds,
         seconds=sum(seconds * jobs[name] for name, seconds in job_seconds.items()),
         memory=memory,
@@ -159,9 +164,9 @@ def make_plan(design: Design, compute: Compute, workers: int | None, *, one_proc
     )
 
 
-def _image_share(design: Design, hardware: Hardware, workers: int | None) -> Share:
-    share = hardware.for_images(workers, side_by_side=len(design.folds) * min(design.study.seeds, 2))
-    for name, stage in design.learners.items():
+def _image_share(designs: Sequence[Design], hardware: Hardware, workers: int | None) -> Share:
+    share = hardware.for_images(workers, sum(len(each.folds) * min(each.study.seeds, 2) for each in designs))
+    for name, stage in (learner for design in designs for learner in design.learners.items()):
         if isinstance(stage, EndToEnd) and stage.trains_on_images and stage.batch_size < share.workers:
             raise UserError(f"{share.workers} workers cannot share {name}.batch_size={stage.batch_size}.")
     return share

@@ -1,4 +1,4 @@
-"""Small samples of features, which final runs store for the reports' t-SNE figures."""
+"""Small samples of features, which final runs store for figures and for adding classes later."""
 
 from collections.abc import Callable
 
@@ -11,6 +11,7 @@ from orchestrator.training.context import Context
 
 REAL_CLASSES, REAL_EACH = 10, 40
 GENERATED_CLASSES, GENERATED_EACH = 3, 30  # each for every source domain
+TRAINING_EACH = 20
 
 
 def _some(items: NDArray[np.int64], count: int) -> NDArray[np.int64]:
@@ -23,6 +24,14 @@ def real_sample(features: Tensor, labels: NDArray[np.int64], n_seen: int) -> dic
     classes = _some(np.unique(labels[labels >= n_seen]), REAL_CLASSES)
     rows = np.concatenate([_some(np.flatnonzero(labels == label), REAL_EACH) for label in classes])
     return {"real/features": features[torch.from_numpy(rows)], "real/labels": torch.from_numpy(labels[rows])}
+
+
+def training_sample(context: Context) -> dict[str, Tensor]:
+    """A few training samples of every seen class, and at least one of every domain."""
+    labels, domains = context.labels.cpu().numpy(), context.domains.cpu().numpy()
+    picks = [_some(np.flatnonzero(labels == label), TRAINING_EACH) for label in np.unique(labels)]
+    rows = torch.from_numpy(np.union1d(np.concatenate(picks), np.unique(domains, return_index=True)[1]))
+    return {"features": context.features[rows], "labels": context.labels[rows], "domains": context.domains[rows]}
 
 
 def generated_sample(context: Context, generate: Callable[[Tensor, Tensor], Tensor]) -> dict[str, Tensor]:

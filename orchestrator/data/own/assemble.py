@@ -62,6 +62,8 @@ def assemble(samples: Samples) -> Dataset:
         features=samples.features.features if samples.features else None,
         images=samples.images(held_out),
         no_images_because=samples.no_images_because or Dataset.no_images_because,
+        attribute_names=table.attribute_names,
+        text_model=text_model() if table.attributes is None else None,
         notes=tuple(samples.notes),
     )
 

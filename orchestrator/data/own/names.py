@@ -24,11 +24,11 @@ def as_words(name: str) -> str:
     return re.sub(r"[_+\s]+", " ", re.sub(r"^\d+\.(?=\D)", "", name)).strip() or name
 
 
-def embed_names(names: Sequence[str]) -> NDArray[np.float32]:
+def embed_names(names: Sequence[str], model: str | None = None) -> NDArray[np.float32]:
     """A unit vector a name, which depends on that name and the model alone."""
     # The vectors are fingerprinted. Rounding double precision hides what threads and batches change.
     vectors = (
-        _load(text_model())
+        _load(model or text_model())
         .double()
         .encode([as_words(name) for name in names], normalize_embeddings=True, show_progress_bar=False)
     )

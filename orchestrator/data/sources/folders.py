@@ -59,6 +59,15 @@ def read(path: Path) -> Dataset:
     return assemble(samples)
 
 
+def image_files(folder: Path) -> list[Path]:
+    """Every image below `folder`, by name."""
+    problems: list[str] = []
+    found = [folder.joinpath(*parts) for parts in _walk(str(folder), (), problems) if _is_image(parts)]
+    if problems:
+        raise DataError(folder, problems)
+    return found
+
+
 def _walk(folder: str, above: Parts, problems: list[str]) -> Iterator[Parts]:
     """Every file by name, and every empty folder with a last part of ""."""
     try:

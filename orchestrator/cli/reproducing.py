@@ -1,0 +1,81 @@
+"""The two modes of `reproduce`, with their output."""
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from orchestrator.api import Sweep
+from orchestrator.cli.progress import watching
+from orchestrator.cli.summary import plain_console, print_opener, print_plans, print_result, scores_table
+from orchestrator.core.papers import find_paper
+from orchestrator.core.records import Result
+from orchestrator.core.store import Store
+from orchestrator.reports.build import write_report
+from orchestrator.reproduction.paper import Selection, design_rows
+from orchestrator.reproduction.replay import compare, design_replay, read_replay
+from orchestrator.runner.scheduler import SweepFailed
+from orchestrator.search.design import Design
+
+
+def _run(sweep: Sweep, designs: Sequence[Design], as_json: bool) -> list[Result | SweepFailed]:
+    with watching(live=not sweep.local, as_json=as_json) as progress:
+        return sweep.run_all(designs, progress)
+
+
+def run_paper(arguments: Namespace, sweep: Sweep) -> None:
+    selection = Selection(find_paper(arguments.paper), arguments.table, arguments.rows, arguments.datasets)
+    designs, skipped = design_rows(selection, sweep, dry=arguments.plan)
+    for reason in skipped.values():
+        plain_console(stderr=True).print(f"Left out: {reason}")
+    if arguments.plan:
+        print_plans(sweep.plan_all(designs), as_json=arguments.json, many=True)
+        return
+    ended = dict(zip((design.name for design in designs), _run(sweep, designs, arguments.json), strict=True))
+    results = {name: each for name, each in ended.items() if isinstance(each, Result)}
+    failed = {name: str(each) for name, each in ended.items() if name not in results}
+    store, console = designs[0].store, plain_console(stderr=arguments.json)
+    out, files = Path(arguments.out or store.local_folder / "reports" / arguments.paper), []
+    if results:
+        folders = [design.folder for design in designs if design.name in results]
+        files = write_report(store, out, studies=folders, paper=arguments.paper, tables=arguments.table)
+        console.print("\nTest scores in percent, mean of n seeds ± 95% interval", style="bold")
+        console.print(scores_table("study", [(name, r.seeds, r.test, r.interval) for name, r in results.items()]))
+        console.print(f"Tables and figures: {out}")
+        print_opener(console, next(iter(results.values())))
+    if arguments.json:
+        studies = {name: result.model_dump() for name, result in results.items()}
+        ends = {"studies": studies, "skipped": skipped, "failed": failed}
+        print(json.dumps({"paper": arguments.paper, **ends, "report": [str(file) for file in files]}))
+    if failed:
+        raise SweepFailed("\n".join(f"{name}: {error}" for name, error in failed.items()))
+
+
+def run_replay(arguments: Namespace, sweep: Sweep) -> None:
+    replay = read_replay(arguments.source, Store(sweep.workspace))
+    design = design_replay(replay, sweep, dry=arguments.plan)
+    if arguments.plan:
+        print_plans(sweep.plan_all([design]), as_json=arguments.json)
+        return
+    (result,) = _run(sweep, [design], arguments.json)
+    if isinstance(result, SweepFailed):
+        raise result
+    comparison, console = compare(replay, result), plain_console(stderr=arguments.json)
+    print_result(console, result)
+    table = Table("fold", "score", "before", "now", "change", box=box.SIMPLE_HEAD, pad_edge=False)
+    for fold, before in comparison.before.items():
+        for name, now in comparison.now[fold].items():
+            if name in before:
+                table.add_row(fold, name, f"{before[name]:.2f}", f"{now:.2f}", f"{now - before[name]:+.2f}")
+    console.print(f"\nAgainst {replay.study}, over the seeds that both have:", style="bold")
+    console.print(table)
+    for what, (old, new) in comparison.differences.items():
+        console.print(f"Differs in {what}: {old} -> {new}")
+    if not comparison.differences:
+        console.print("The data, code, versions and settings are the same.")
+    if arguments.json:
+        print(json.dumps({**result.model_dump(), "replay": asdict(comparison)}))

@@ -1,0 +1,48 @@
+"""Data sets that are open, so that the rows of a paper read, check and split each one once."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.core.store import Store
+from orchestrator.data.dataset import Dataset
+from orchestrator.data.folds import Fold, make_folds
+from orchestrator.data.locate import locate
+
+DEMO = "demo"
+
+
+class Opened:
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self._folds: dict[tuple[str, ...], list[Fold]] = {}
+        self._fingerprint: str | None = None
+
+    def folds(self, names: Sequence[str] | None) -> list[Fold]:
+        key = tuple(names or ())
+        if key not in self._folds:
+            self._folds[key] = make_folds(self.dataset, names)
+        return self._folds[key]
+
+    def check_images(self, store: Store, *, remember: bool) -> str:
+        """Their fingerprint."""
+        assert self.dataset.images
+        if self._fingerprint is None:
+            self._fingerprint = self.dataset.images.fingerprint(store.local_folder / "checked", remember=remember)
+        return self._fingerprint
+
+
+class Shelf:
+    def __init__(self) -> None:
+        self._opened: dict[tuple[str | None, Path | None, bool], Opened] = {}
+
+    def open(
+        self, benchmark: str | None, data: str | Path | None, *, need_images: bool, fetch: bool, yes: bool
+    ) -> Opened:
+        """`data` is a path or, unless a folder has that name, the word demo."""
+        path = None if data is None else Path(data).expanduser()
+        if path == Path(DEMO) and benchmark in (None, DEMO) and not path.exists():
+            benchmark, path = DEMO, None
+        key = benchmark, path, need_images and path is None  # only a download depends on what is needed
+        if key not in self._opened:
+            self._opened[key] = Opened(locate(benchmark, path, need_images=need_images, fetch=fetch, assume_yes=yes))
+        return self._opened[key]

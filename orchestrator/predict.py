@@ -1,0 +1,91 @@
+"""Name the classes of images with a model that a sweep left."""
+
+import csv
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.command import run_command
+from orchestrator.core.errors import UserError
+from orchestrator.core.index import find_study
+
+if TYPE_CHECKING:
+    from orchestrator.serving.model import Guess
+
+Answers = list[tuple[str, list["Guess"]]]
+
+
+def answer(arguments: Namespace) -> Answers:
+    if arguments.top < 1:
+        raise UserError("--top must be at least 1.")
+    from orchestrator.serving.inputs import read_inputs, read_new_classes
+    from orchestrator.serving.model import Model
+
+    if arguments.study:
+        find_study(arguments.study).load()
+    model = Model(arguments.model)
+    if edited := model.edited_stages:
+        print(f"warning: the code of {', '.join(edited)} has changed since this model was trained")
+    if arguments.classes:
+        model.add_classes(*read_new_classes(model, arguments.classes))
+    titles, features = read_inputs(model, arguments.inputs)
+    return list(zip(titles, model.rank(features, arguments.top, unseen_only=arguments.unseen_only), strict=True))
+
+
+def print_json(answers: Answers) -> None:
+    def entry(guess: "Guess") -> dict[str, object]:
+        return {"class": guess.name, "score": guess.score, "seen": guess.seen}
+
+    print(json.dumps([{"path": path, **entry(top[0]), "top": list(map(entry, top))} for path, top in answers]))
+
+
+def rows(answers: Answers) -> list[tuple[str, ...]]:
+    return [("path", "rank", "class", "score", "kind")] + [
+        (path, str(rank), guess.name, f"{guess.score:.4f}", "seen" if guess.seen else "unseen")
+        for path, top in answers
+        for rank, guess in enumerate(top, 1)
+    ]
+
+
+def print_csv(answers: Answers) -> None:
+    from orchestrator.core.text import spreadsheet_text
+
+    csv.writer(sys.stdout, lineterminator="\n").writerows(
+        (spreadsheet_text(path), rank, spreadsheet_text(name), *rest) for path, rank, name, *rest in rows(answers)
+    )
+
+
+def print_table(answers: Answers) -> None:
+    table = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows(answers)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def predict(arguments: Namespace) -> None:
+    with redirect_stdout(sys.stderr):
+        answers = answer(arguments)
+    (print_json if arguments.json else print_csv if arguments.csv else print_table)(answers)
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python -m orchestrator.predict", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("inputs", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER", help="or one .npy file of features")
+    add("--model", required=True, metavar="DIR", help="a model folder")
+    add("--classes", type=Path, metavar="FILE", help="add classes, from a table like classes.csv")
+    add("--top", type=int, default=3, metavar="K", help="classes to show for each image (default: 3)")
+    add("--unseen-only", action="store_true", help="let only unseen classes compete, as in the ZSL score")
+    add("--study", metavar="FILE", help="the study file that defines the model's method, if it is your own")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print a JSON list")
+    form.add_argument("--csv", action="store_true", help="print CSV")
+    arguments = parser.parse_args()
+    run_command(lambda: predict(arguments))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Running a whole paper, and replaying an earlier study."""

@@ -1,0 +1,1 @@
+"""Predicting with the model folder of a final run. No Ray is needed."""

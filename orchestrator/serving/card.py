@@ -1,0 +1,67 @@
+"""model.json, which says what the other files of a model folder are."""
+
+import importlib
+import sys
+from typing import Any
+
+from pydantic import BaseModel
+
+from orchestrator.core.code import class_name, code_digest
+from orchestrator.core.errors import UserError
+from orchestrator.core.index import claim_package_names
+from orchestrator.core.stage import Stage
+
+FORMAT_VERSION = 1
+CARD = "model.json"
+VECTORS = "vectors.safetensors"
+BACKBONE = "backbone.safetensors"
+
+
+def weights_file(index: int) -> str:
+    return f"stage{index}.safetensors"
+
+
+class SavedStage(BaseModel):
+    name: str
+    kind: str  # the class, with its module
+    settings: dict[str, Any]
+    code: str
+
+    @classmethod
+    def of(cls, name: str, stage: Stage) -> "SavedStage":
+        kind = type(stage)
+        return cls(name=name, kind=class_name(kind), settings=stage.settings(), code=code_digest(kind))
+
+    def load(self) -> Stage:
+        """A model folder may come from anyone, so it can make us import only our own methods."""
+        module, _, name = self.kind.rpartition(".")
+        claim_package_names()
+        if module.startswith("models."):
+            importlib.import_module(module)
+        kind = vars(sys.modules[module]).get(name) if module in sys.modules else None
+        if not (isinstance(kind, type) and issubclass(kind, Stage)):
+            raise UserError(
+                f"The model's stage {self.name} is a {self.kind}, which is not one of ours. "
+                "Add --study with the file that defines it, or import its module first."
+            )
+        return kind.model_validate(self.settings)
+
+
+class Card(BaseModel):
+    format: int = FORMAT_VERSION
+    study: str
+    fold: str
+    seed: int
+    backbone: SavedStage | None  # None for a model on a data set's own features
+    stages: list[SavedStage]
+    threshold: float
+    gated: bool  # whether the threshold picks a side, and is not an offset between comparable scores
+    seen: list[str]
+    unseen: list[str]
+    attribute_names: list[str]
+    text_model: str | None  # that embedded the class names, if they are the vectors
+    n_features: int
+    n_domains: int
+    features: str
+    test: dict[str, float]
+    software: dict[str, str]

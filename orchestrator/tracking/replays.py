@@ -1,0 +1,23 @@
+"""The settings file on a fold's runs, read back."""
+
+import tempfile
+from pathlib import Path
+
+from orchestrator.core.errors import UserError
+from orchestrator.core.store import Store, redact
+from orchestrator.tracking.mirror import MlflowClient
+from orchestrator.tracking.tracker import tracking_uri
+
+SETTINGS = "settings.json"
+
+
+def replay_of_run(store: Store, run_id: str) -> bytes:
+    uri = tracking_uri(store)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            return Path(MlflowClient(uri).download_artifacts(run_id, SETTINGS, folder)).read_bytes()
+    except Exception as error:
+        raise UserError(
+            redact(f"Cannot read the settings of run {run_id} at {uri}: {error}\n")
+            + "Name a finished fold's run or a final run, and the --workspace that has it."
+        ) from None
