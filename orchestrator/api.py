@@ -66,7 +66,9 @@ class Sweep:
         with ExitStack() as stack:
             return make_plans(designs, self._compute(designs, stack), self.workers, one_process=self.local)
 
-    def run_all(self, designs: Sequence[Design], observer: Observer | None = None) -> list[Result | SweepFailed]:
+    def run_all(
+        self, designs: Sequence[Design], observer: Observer | None = None
+    ) -> list[Result | SweepFailed]:
         """Run studies of one workspace as one job, on this sweep's hardware."""
         observer = observer or Observer()
         with ExitStack() as outer, ExitStack() as inner:
@@ -87,7 +89,7 @@ class Sweep:
         return self._study(self._entry.dataset)
 
     def design(self, *, dry: bool = False, shelf: Shelf | None = None) -> Design:
-        """The study on its data, with everything checked. Studies that share a `shelf` open their data once."""
+        """The study on its data, with everything checked. Studies on one `shelf` open their data once."""
         self._check_options()
         store = Store(self.workspace)
         store.check_version()
@@ -96,7 +98,9 @@ class Sweep:
         benchmark = entry.dataset or draft.dataset
         if benchmark is None and self.data is None:
             raise UserError(f"{entry.name} needs --data PATH, or name a benchmark, as in dsen_cub.")
-        opened = shelf.open(benchmark, self.data, need_images=_needs_images(draft), fetch=not dry, yes=self.yes)
+        opened = shelf.open(
+            benchmark, self.data, need_images=_needs_images(draft), fetch=not dry, yes=self.yes
+        )
         dataset = opened.dataset
         known = benchmark or (dataset.name if dataset.name in catalogue().DATASETS else None)
         study = self._study(known, has_domains=len(dataset.domains) > 1)
@@ -111,7 +115,9 @@ class Sweep:
             folds=folds,
             store=store,
             shipped=shipped is not None,
-            input_fingerprint=shipped.fingerprint if shipped else opened.check_images(store, remember=not dry),
+            input_fingerprint=shipped.fingerprint
+            if shipped
+            else opened.check_images(store, remember=not dry),
             on_code_change=self.on_code_change,
             share_backbone=self.share_backbone,
             preset=self.preset,
@@ -180,8 +186,7 @@ def _no_images(name: str, study: Study, dataset: Dataset) -> UserError:
         need, remedy = "names a backbone", "Leave the backbone's settings out to use its features."
     return UserError(
         f"{name} {need}, but those of {dataset.name} cannot be used: "
-        f"{dataset.no_images_because.rstrip('.')}. "
-        + remedy * (dataset.features is not None)
+        f"{dataset.no_images_because.rstrip('.')}. " + remedy * (dataset.features is not None)
     )
 
 

@@ -32,17 +32,21 @@ def answer(arguments: Namespace) -> Answers:
     if arguments.classes:
         model.add_classes(*read_new_classes(model, arguments.classes))
     titles, features = read_inputs(model, arguments.inputs)
-    return list(zip(titles, model.rank(features, arguments.top, unseen_only=arguments.unseen_only), strict=True))
+    return list(
+        zip(titles, model.rank(features, arguments.top, unseen_only=arguments.unseen_only), strict=True)
+    )
 
 
 def print_json(answers: Answers) -> None:
     def entry(guess: "Guess") -> dict[str, object]:
         return {"class": guess.name, "score": guess.score, "seen": guess.seen}
 
-    print(json.dumps([{"path": path, **entry(top[0]), "top": list(map(entry, top))} for path, top in answers]))
+    print(
+        json.dumps([{"path": path, **entry(top[0]), "top": list(map(entry, top))} for path, top in answers])
+    )
 
 
-def rows(answers: Answers) -> list[tuple[str, ...]]:
+def rows(answers: Answers) -> list[tuple[str, str, str, str, str]]:
     return [("path", "rank", "class", "score", "kind")] + [
         (path, str(rank), guess.name, f"{guess.score:.4f}", "seen" if guess.seen else "unseen")
         for path, top in answers
@@ -54,7 +58,8 @@ def print_csv(answers: Answers) -> None:
     from orchestrator.core.text import spreadsheet_text
 
     csv.writer(sys.stdout, lineterminator="\n").writerows(
-        (spreadsheet_text(path), rank, spreadsheet_text(name), *rest) for path, rank, name, *rest in rows(answers)
+        (spreadsheet_text(path), rank, spreadsheet_text(name), *rest)
+        for path, rank, name, *rest in rows(answers)
     )
 
 

@@ -11,7 +11,17 @@ OWN_FLAGS = ("paper", "source", "table", "rows", "datasets", "out")
 # By the flag that picks the mode.
 MEANINGLESS = {
     "--paper": ("study",),
-    "--from": ("table", "rows", "datasets", "out", "trials", "image_trials", "frozen", "preset", "share_backbone"),
+    "--from": (
+        "table",
+        "rows",
+        "datasets",
+        "out",
+        "trials",
+        "image_trials",
+        "frozen",
+        "preset",
+        "share_backbone",
+    ),
 }
 
 
@@ -33,11 +43,17 @@ def main() -> None:
     parser = ArgumentParser(prog="python -m orchestrator.reproduce", description=__doc__, allow_abbrev=False)
     what, add = parser.add_mutually_exclusive_group(required=True), parser.add_argument
     what.add_argument("--paper", type=str.lower, metavar="NAME", help="dsen or cocoa")
-    what.add_argument("--from", dest="source", metavar="FILE_OR_RUN", help="a sweep's JSON result, or an MLflow run")
+    what.add_argument(
+        "--from", dest="source", metavar="FILE_OR_RUN", help="a sweep's JSON result, or an MLflow run"
+    )
     add("--table", type=names, action="extend", metavar="N,M", help="only these tables")
     add("--rows", type=names, action="extend", metavar="A,B", help="only these rows, by method or title")
     add("--datasets", type=names, action="extend", metavar="A,B", help="only these benchmarks, or demo")
-    add("--out", metavar="DIR", help="where the tables and figures go (default: reports/NAME in the workspace)")
+    add(
+        "--out",
+        metavar="DIR",
+        help="where the tables and figures go (default: reports/NAME in the workspace)",
+    )
     add("--study", default="", metavar="FILE", help="with --from, the file of a study that is your own")
     add_sweep_flags(parser)
     arguments = parser.parse_args()

@@ -48,10 +48,7 @@ def main() -> None:
     what.add_argument("--list", action="store_true", help="name every study")
     add_sweep_flags(parser)
     arguments = parser.parse_args()
-    run_command(
-        lambda: list_studies(arguments.json) if arguments.list else sweep(arguments),
-        RESUMABLE
-    )
+    run_command(lambda: list_studies(arguments.json) if arguments.list else sweep(arguments), RESUMABLE)
 
 
 if __name__ == "__main__":

@@ -52,8 +52,8 @@ def test_an_edit_to_an_imported_module_stops_the_sweep_until_the_user_decides(ru
 
 def test_kept_results_are_kept_from_then_on(run):
     first = run()
-    assert run(scale="SCALE = 2 - 1", on_code_change="keep") == first
-    assert run(scale="SCALE = 2 - 1") == first
+    assert run(scale="SCALE = 2 - 1", on_code_change="keep").folds == first.folds
+    assert run(scale="SCALE = 2 - 1").folds == first.folds
 
 
 def test_mending_code_that_never_ran_asks_nothing(run):

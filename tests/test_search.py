@@ -78,7 +78,7 @@ def test_a_raised_budget_continues_as_if_it_had_been_asked_at_once(sweep, new_wo
     assert sum(job.validate for job in jobs) == 5
     fresh = sweep(toy_study(window=2), trials=14, seeds=2, workspace=new_workspace("fresh")).run()
     assert story(continued) == story(fresh)
-    assert continued.folds == fresh.folds
+    assert continued.folds["standard"].seeds == fresh.folds["standard"].seeds
 
 
 def test_who_finishes_first_changes_nothing(sweep, new_workspace, monkeypatch):

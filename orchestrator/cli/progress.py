@@ -77,7 +77,9 @@ class Progress(Observer):
             self._console.print(f"In all: {duration(self._clock.total)} of computing.", style="bold")
         if self._wants_live:
             options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "redirect_stderr": False}
-            self._live = Live(console=self._console, get_renderable=self._render, refresh_per_second=2, **options)
+            self._live = Live(
+                console=self._console, get_renderable=self._render, refresh_per_second=2, **options
+            )
             self._live.start()
 
     def status(self, text: str) -> None:
@@ -113,7 +115,8 @@ class Progress(Observer):
         elapsed = duration(time.time() - self._started)
         lines = [f"{self._status}: {self._runs} of {self._all_runs} runs in {elapsed}, {self._clock}"]
         lines += [
-            f"  {fold}: best val {objective} {score:.1f} in {run.round} {run.number}, {show_params(run.params)}"
+            f"  {fold}: best val {objective} {score:.1f} in {run.round} {run.number}, "
+            + show_params(run.params)
             for fold, (score, run, objective) in sorted(list(self._best.items())[-FOLDS_SHOWN:])
         ]
         return Group(Text("\n".join(lines)), ProgressBar(self._clock.total or 1, self._clock.done, width=40))

@@ -44,7 +44,9 @@ def run_paper(arguments: Namespace, sweep: Sweep) -> None:
         folders = [design.folder for design in designs if design.name in results]
         files = write_report(store, out, studies=folders, paper=arguments.paper, tables=arguments.table)
         console.print("\nTest scores in percent, mean of n seeds ± 95% interval", style="bold")
-        console.print(scores_table("study", [(name, r.seeds, r.test, r.interval) for name, r in results.items()]))
+        console.print(
+            scores_table("study", [(name, r.seeds, r.test, r.interval) for name, r in results.items()])
+        )
         console.print(f"Tables and figures: {out}")
         print_opener(console, next(iter(results.values())))
     if arguments.json:

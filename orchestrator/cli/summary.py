@@ -78,7 +78,9 @@ def print_plans(plans: Sequence[Plan], *, as_json: bool, many: bool = False) -> 
         _print_plan(console, plan)
     if many:
         disk = decimal(sum(plan.disk for plan in plans))
-        console.print(f"\nIn all: {duration(sum(plan.seconds for plan in plans))}, {disk} of disk.", style="bold")
+        console.print(
+            f"\nIn all: {duration(sum(plan.seconds for plan in plans))}, {disk} of disk.", style="bold"
+        )
 
 
 def scores_table(title: str, rows: Sequence[tuple[str, int, Metrics, dict[str, float | None]]]) -> Table:
@@ -88,7 +90,9 @@ def scores_table(title: str, rows: Sequence[tuple[str, int, Metrics, dict[str, f
     table.collapse_padding = True
     for row, count, means, halves in rows:
         cells = [
-            f"{means[name]:.1f}" + ("" if halves[name] is None else f" ± {halves[name]:.1f}") if name in means else "-"
+            f"{means[name]:.1f}" + ("" if halves[name] is None else f" ± {halves[name]:.1f}")
+            if name in means
+            else "-"
             for name in columns
         ]
         table.add_row(row, str(count), *cells)
@@ -97,7 +101,9 @@ def scores_table(title: str, rows: Sequence[tuple[str, int, Metrics, dict[str, f
 
 def print_result(console: Console, result: Result) -> None:
     rows = [(name, result.seeds, fold.test, fold.interval) for name, fold in result.folds.items()]
-    table = scores_table("fold", rows + [("mean", result.seeds, result.test, result.interval)] * (len(rows) > 1))
+    table = scores_table(
+        "fold", rows + [("mean", result.seeds, result.test, result.interval)] * (len(rows) > 1)
+    )
     variant = f" ({result.variant} variant)" if result.variant else ""
     spread = "mean of n seeds ± 95% interval" if result.seeds > 1 else "one seed, so no interval"
     console.print(f"\n{result.study}{variant}: test scores in percent, {spread}", style="bold")
@@ -116,6 +122,9 @@ def print_result(console: Console, result: Result) -> None:
 
 
 def print_opener(console: Console, result: Result) -> None:
-    uri, command = result.tracking_uri, f"python -m orchestrator.ui --workspace {shlex.quote(result.workspace)}"
+    uri, command = (
+        result.tracking_uri,
+        f"python -m orchestrator.ui --workspace {shlex.quote(result.workspace)}",
+    )
     plain = f"{command}\n  (or mlflow ui --backend-store-uri {shlex.quote(uri)})"
     console.print(f"Compare runs in MLflow: {uri if uri.startswith('http') else plain}")

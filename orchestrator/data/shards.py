@@ -50,7 +50,9 @@ def shard_name(index: int) -> str:
 
 def shard_file(images: Images, sizing: Sizing, rows: range) -> bytes:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        column = pa.array(pool.map(lambda row: sizing.encode(images.open(row, sizing.decode_side)), rows), pa.large_binary())
+        column = pa.array(
+            pool.map(lambda row: sizing.encode(images.open(row, sizing.decode_side)), rows), pa.large_binary()
+        )
     table, sink = pa.table({"jpeg": column}), pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)

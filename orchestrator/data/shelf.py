@@ -27,7 +27,9 @@ class Opened:
         """Their fingerprint."""
         assert self.dataset.images
         if self._fingerprint is None:
-            self._fingerprint = self.dataset.images.fingerprint(store.local_folder / "checked", remember=remember)
+            self._fingerprint = self.dataset.images.fingerprint(
+                store.local_folder / "checked", remember=remember
+            )
         return self._fingerprint
 
 
@@ -44,5 +46,7 @@ class Shelf:
             benchmark, path = DEMO, None
         key = benchmark, path, need_images and path is None  # only a download depends on what is needed
         if key not in self._opened:
-            self._opened[key] = Opened(locate(benchmark, path, need_images=need_images, fetch=fetch, assume_yes=yes))
+            self._opened[key] = Opened(
+                locate(benchmark, path, need_images=need_images, fetch=fetch, assume_yes=yes)
+            )
         return self._opened[key]

@@ -54,7 +54,7 @@ class Selection:
 
 
 def design_rows(selection: Selection, options: Sweep, *, dry: bool) -> tuple[list[Design], dict[str, str]]:
-    """The rows that apply, and the reasons why the others do not. `options.set` reaches rows that have the field."""
+    """The rows that apply, and why the others do not. `options.set` reaches the rows that have the field."""
     names = selection.studies(on_given_data=options.data is not None)
     settings = {name: _own_settings(name, options) for name in names}
     for path in options.set:

@@ -67,7 +67,11 @@ def design_replay(replay: Replay, options: Sweep, *, dry: bool) -> Design:
     own = {method.resolve(path): value for path, value in options.set.items()}
     design = replace(sweep, set={**origin.settings, **own}).design(dry=dry)
     chosen = {
-        name: {method.resolve(path): value for path, value in replay.folds[name].params.items() if path not in own}
+        name: {
+            method.resolve(path): value
+            for path, value in replay.folds[name].params.items()
+            if path not in own
+        }
         for name in folds
     }
     return replace(design, name=f"{design.name}_replay", chosen=chosen)

@@ -32,7 +32,11 @@ class Scheduler:
     """Studies ask it for results, and whatever runs jobs takes packs from it and hands back outcomes."""
 
     def __init__(
-        self, store: Store, chains: Sequence[Chains], on_status: Callable[[str], None], on_job: Callable[[Job], None]
+        self,
+        store: Store,
+        chains: Sequence[Chains],
+        on_status: Callable[[str], None],
+        on_job: Callable[[Job], None],
     ) -> None:
         self.store, self.tasks = store, Tasks()
         self._chains, self._on_status, self._on_job = chains, on_status, on_job

@@ -58,7 +58,9 @@ class _Running:
             folder.write("study", header(design))
         for fold in design.folds:
             folder.save_fold(fold.name, fold_facts(design, fold))
-        self._tracker = stack.enter_context(Tracker(folder, [fold.name for fold in design.folds], observer.warn))
+        self._tracker = stack.enter_context(
+            Tracker(folder, [fold.name for fold in design.folds], observer.warn)
+        )
 
     def run(self) -> Routine[Result | SweepFailed]:
         design = self._design

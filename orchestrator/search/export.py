@@ -35,7 +35,10 @@ def save_model(design: Design, fold: Fold, job: Learn, run: Run) -> str:
         files[SAMPLE] = last.location(SAMPLE)
     for name, source in files.items():
         store.copy(source, f"{folder}/{name}")
-    store.write(f"{folder}/{VECTORS}", save({"seen": split.seen_vectors.copy(), "unseen": split.unseen_vectors.copy()}))
+    store.write(
+        f"{folder}/{VECTORS}",
+        save({"seen": split.seen_vectors.copy(), "unseen": split.unseen_vectors.copy()}),
+    )
     flavor = {"loader_module": "orchestrator.serving.pyfunc", "python_version": platform.python_version()}
     # JSON is YAML too.
     store.write(f"{folder}/MLmodel", json.dumps({"flavors": {"python_function": flavor}}, indent=1).encode())
@@ -50,7 +53,7 @@ def _card(design: Design, fold: Fold, job: Learn, run: Run) -> Card:
         study=design.name,
         fold=fold.name,
         seed=run.number,
-        backbone=design.backbone and SavedStage.of("backbone", design.backbone),
+        backbone=SavedStage.of("backbone", design.backbone) if design.backbone else None,
         stages=[SavedStage.of(link.name, link.stage) for link in job.links],
         threshold=run.threshold or 0.0,
         gated=bool(design.threshold and design.threshold[1].plain is None),

@@ -189,7 +189,12 @@ class FoldSearch:
         design = self._design
         job = design.final_job(self._fold, params, seed)
         outcome = yield from self._scheduler.obtain(job)
-        if stored and outcome.state == "complete" and stored.ended == outcome.ended and has_model(design, stored):
+        if (
+            stored
+            and outcome.state == "complete"
+            and stored.ended == outcome.ended
+            and has_model(design, stored)
+        ):
             return self._announce(stored)
         header = {"kind": "final", "series": series, "round": "final", "number": seed}
         run = self._run(header, params, design.settings(params), outcome, job)

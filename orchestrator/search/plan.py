@@ -117,7 +117,9 @@ def _show(values: object) -> str:
     return "the range of the scores" if math.isinf(getattr(values, "low", 0)) else str(values)
 
 
-def make_plans(designs: Sequence[Design], compute: Compute, workers: int | None, *, one_process: bool) -> list[Plan]:
+def make_plans(
+    designs: Sequence[Design], compute: Compute, workers: int | None, *, one_process: bool
+) -> list[Plan]:
     """For studies that run as one job. Work that they share is counted for the first that needs it."""
     hardware, counted = compute.hardware(), set[str]()
     shares = {False: hardware.for_features()}
@@ -126,7 +128,9 @@ def make_plans(designs: Sequence[Design], compute: Compute, workers: int | None,
     return [_plan(_Work(design, counted), compute, hardware, shares, one_process) for design in designs]
 
 
-def _plan(work: _Work, compute: Compute, hardware: Hardware, shares: dict[bool, Share], one_process: bool) -> Plan:
+def _plan(
+    work: _Work, compute: Compute, hardware: Hardware, shares: dict[bool, Share], one_process: bool
+) -> Plan:
     design = work.design
     costs = _time_jobs(design, work, compute, shares)
     jobs = {**work.jobs, Extract.name: work.features.to_run}

@@ -36,7 +36,7 @@ def _images(path: Path) -> Iterator[Path]:
 
 
 def read_new_classes(model: Model, path: Path) -> tuple[list[str], np.ndarray]:
-    """Names and unit vectors, from a table like classes.csv. Columns are matched by name where they have one."""
+    """Names and unit vectors, from a table like classes.csv. Named attributes are matched by name."""
     table, card = read_classes(path), model.card
     if card.text_model and table.attributes is None:
         return list(table.names), embed_names(table.names, card.text_model)
@@ -47,7 +47,9 @@ def read_new_classes(model: Model, path: Path) -> tuple[list[str], np.ndarray]:
     if wanted and sorted(wanted) != sorted(given):
         missing = [name for name in card.attribute_names if column_key(name) not in given]
         spare = [name for name in table.attribute_names if column_key(name) not in wanted]
-        raise UserError(f"{path} must have the model's attributes. Missing: {_few(missing)}. Unknown: {_few(spare)}.")
+        raise UserError(
+            f"{path} must have the model's attributes. Missing: {_few(missing)}. Unknown: {_few(spare)}."
+        )
     if table.attributes is None or len(given) != model.n_attributes:
         raise UserError(
             f"{path} has {len(given)} attributes a class, and this model takes {model.n_attributes}, "

@@ -45,9 +45,13 @@ class Model:
         self._store, self._device = Store(folder), default_device()
         stored = self._store.read_json(CARD) if self._store.size(CARD) else None
         if not isinstance(stored, dict):
-            raise UserError(f"{self._store} is not a model folder: it has no {CARD}. A sweep prints its models.")
+            raise UserError(
+                f"{self._store} is not a model folder: it has no {CARD}. A sweep prints its models."
+            )
         if stored.get("format") != FORMAT_VERSION:
-            raise UserError(f"{self._store} has format {stored.get('format')}; this release reads {FORMAT_VERSION}.")
+            raise UserError(
+                f"{self._store} has format {stored.get('format')}; this release reads {FORMAT_VERSION}."
+            )
         with self._reading():
             self.card = card = Card.model_validate(stored)
             self._stages = {saved.name: saved.load() for saved in card.stages}
@@ -63,7 +67,9 @@ class Model:
     @property
     def edited_stages(self) -> list[str]:
         """Those whose code is not the one that they were trained with."""
-        return [each.name for each in self.card.stages if code_digest(type(self._stages[each.name])) != each.code]
+        return [
+            each.name for each in self.card.stages if code_digest(type(self._stages[each.name])) != each.code
+        ]
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -88,7 +94,9 @@ class Model:
             module.load_state_dict(self._tensors(weights_file(index)))
         except RuntimeError as error:
             more = len(unseen) > len(self.card.unseen)
-            cause = "has weights for each unseen class, so none can be added" if more else "does not fit its code"
+            cause = (
+                "has weights for each unseen class, so none can be added" if more else "does not fit its code"
+            )
             raise UserError(f"The model's stage {self.card.stages[index].name} {cause}: {error}") from None
         return module.to(self._device).eval().requires_grad_(False)
 
@@ -98,7 +106,9 @@ class Model:
             raise UserError(f"The model already has these classes: {', '.join(taken)}")
         unseen = torch.cat([self._unseen, torch.tensor(vectors, dtype=torch.float32, device=self._device)])
         with self._reading():
-            self._module = self._refit(unseen) if self._store.size(SAMPLE) else self._load(len(self._stages) - 1, unseen)
+            self._module = (
+                self._refit(unseen) if self._store.size(SAMPLE) else self._load(len(self._stages) - 1, unseen)
+            )
         self._unseen, self.classes = unseen, [*self.classes, *names]
 
     def _refit(self, unseen: Tensor) -> nn.Module:
@@ -153,16 +163,24 @@ class Model:
                 files = np.array(list(pool.map(encode, paths[start : start + IMAGES_AT_ONCE])), dtype=object)
             if not problems:
                 pixels = Pixels(files.__getitem__, backbone.image_size, self._device)
-                parts.append(extract(network, pixels, np.arange(len(files)), backbone.precision).cpu().numpy())
+                parts.append(
+                    extract(network, pixels, np.arange(len(files)), backbone.precision).cpu().numpy()
+                )
         if problems:
             raise DataError("The input", sorted(problems))
         return np.concatenate(parts) if parts else np.empty((0, self.card.n_features), np.float32)
 
     @torch.no_grad()
     def rank(self, features: np.ndarray, top: int = 1, *, unseen_only: bool = False) -> list[list[Guess]]:
-        """The best classes for each row. The first is the answer that U and S count, or ZSL if `unseen_only`."""
-        if features.ndim != 2 or features.shape[1] != self.card.n_features or features.dtype.kind not in "fiu":
-            raise UserError(f"Features must be numbers of shape (N, {self.card.n_features}), not {features.shape}.")
+        """Each row's best classes. The first is the answer that U and S count, or ZSL if `unseen_only`."""
+        if (
+            features.ndim != 2
+            or features.shape[1] != self.card.n_features
+            or features.dtype.kind not in "fiu"
+        ):
+            raise UserError(
+                f"Features must be numbers of shape (N, {self.card.n_features}), not {features.shape}."
+            )
         n_seen, ranked = len(self.card.seen), []
         for start in range(0, len(features), PREDICTION_BATCH):
             chunk = torch.tensor(np.asarray(features[start : start + PREDICTION_BATCH], np.float32))
@@ -170,20 +188,32 @@ class Model:
                 raise UserError(f"Row {start + int(broken[0])} of the features is not finite.")
             scores = self._module(chunk.to(self._device))
             is_seen = (scores.confidence.double() > self.card.threshold)[:, None] & (not unseen_only)
-            shut = torch.full((len(chunk), len(self.classes)), -torch.inf, dtype=torch.float64, device=self._device)
+            shut = torch.full(
+                (len(chunk), len(self.classes)), -torch.inf, dtype=torch.float64, device=self._device
+            )
             above, below = shut, shut.clone()
-            above[:, : scores.seen.shape[1]] = scores.seen.double() - (0 if self.card.gated else self.card.threshold)
+            above[:, : scores.seen.shape[1]] = scores.seen.double() - (
+                0 if self.card.gated else self.card.threshold
+            )
             below[:, n_seen:] = scores.unseen
             chosen, other = torch.where(is_seen, above, below), torch.where(is_seen, below, above)
             table = chosen if self.card.gated or unseen_only else torch.maximum(chosen, other)
             # The answer leads even where rounding or a tie would let the other side pass it.
-            order = table.scatter(1, chosen.argmax(1, keepdim=True), torch.inf).topk(min(top, len(self.classes)))
+            order = table.scatter(1, chosen.argmax(1, keepdim=True), torch.inf).topk(
+                min(top, len(self.classes))
+            )
             values = table.gather(1, order.indices)
             ranked += [
-                [Guess(self.classes[c], v, c < n_seen) for c, v in zip(labels, row, strict=True) if v > -np.inf]
+                [
+                    Guess(self.classes[c], v, c < n_seen)
+                    for c, v in zip(labels, row, strict=True)
+                    if v > -np.inf
+                ]
                 for labels, row in zip(order.indices.tolist(), values.tolist(), strict=True)
             ]
         return ranked
 
-    def predict(self, paths: Sequence[str | Path], top: int = 1, *, unseen_only: bool = False) -> list[list[Guess]]:
+    def predict(
+        self, paths: Sequence[str | Path], top: int = 1, *, unseen_only: bool = False
+    ) -> list[list[Guess]]:
         return self.rank(self.embed(paths), top, unseen_only=unseen_only)

@@ -31,7 +31,11 @@ def training_sample(context: Context) -> dict[str, Tensor]:
     labels, domains = context.labels.cpu().numpy(), context.domains.cpu().numpy()
     picks = [_some(np.flatnonzero(labels == label), TRAINING_EACH) for label in np.unique(labels)]
     rows = torch.from_numpy(np.union1d(np.concatenate(picks), np.unique(domains, return_index=True)[1]))
-    return {"features": context.features[rows], "labels": context.labels[rows], "domains": context.domains[rows]}
+    return {
+        "features": context.features[rows],
+        "labels": context.labels[rows],
+        "domains": context.domains[rows],
+    }
 
 
 def generated_sample(context: Context, generate: Callable[[Tensor, Tensor], Tensor]) -> dict[str, Tensor]:
