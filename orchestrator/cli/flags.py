@@ -19,6 +19,11 @@ def names(text: str) -> list[str]:
     raise ArgumentTypeError("name at least one")
 
 
+def add_workspace_flag(parser: ArgumentParser) -> None:
+    text = "where everything is stored (default: ./runs)"
+    parser.add_argument("--workspace", default="runs", metavar="DIR", help=text)
+
+
 def add_sweep_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", metavar="PATH", help="where the data is; the layout is recognised")
@@ -45,7 +50,7 @@ def add_sweep_flags(parser: ArgumentParser) -> None:
     add("--objective", type=str.upper, choices=["H", "ZSL"], help="the validation score to maximise")
     add("--preset", choices=["quick"], help="shrink the study to what a laptop can do")
     add("--share-backbone", action="store_true", help="fine-tune one final backbone for all seeds")
-    add("--workspace", default="runs", metavar="DIR", help="where everything is stored (default: ./runs)")
+    add_workspace_flag(parser)
     add("--workers", type=int, metavar="N", help="Ray Train workers of one trial on images")
     add("--local", action="store_true", help="no Ray and one process, so that a debugger works")
     add(

@@ -32,6 +32,19 @@ class Lease:
         if self._usurper:
             raise self._refusal(self._usurper)
 
+    def is_held(self) -> bool:
+        """For showing a state. In a remote workspace this trusts the clocks, which `held` does not."""
+        holder = self._folder.read("lease")
+        if holder is None:
+            return False
+        if not self._folder.store.is_local:
+            return time.time() - holder["time"] < HEARTBEAT_SECONDS * MISSED_HEARTBEATS
+        try:
+            with FileLock(self._lock_path, timeout=0):
+                return False
+        except OSError:  # taken, or in a workspace that we may only read
+            return True
+
     @contextmanager
     def held(self) -> Iterator["Lease"]:
         self._lock_path.parent.mkdir(parents=True, exist_ok=True)

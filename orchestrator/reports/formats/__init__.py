@@ -1,0 +1,1 @@
+"""One module an output format. Each keeps the names of studies and classes as text."""

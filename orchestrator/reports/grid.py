@@ -1,0 +1,82 @@
+"""Studies laid out in lines and places: what the papers' tables and the general ones share."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from orchestrator.reports.sheets import Cell, Column, Estimate, Sheet
+from orchestrator.reports.studies import AREA, ORACLE, StoredStudy
+
+METRIC_TITLES = {"H_plain": "H, no offset", ORACLE: "H, oracle", AREA: "S-U area"}
+ORACLE_NOTE = "The oracle H takes the threshold that is best on the test data: an upper bound, not a result."
+PAIRING_NOTE = (
+    "Differences are paired: taken within each seed and fold, and averaged over a seed's folds. "
+    "Studies that were tested on different data have none."
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    """What a column measures."""
+
+    column: Column
+    data: Hashable  # picks a line's study
+    folds: tuple[str, ...]  # averaged
+    metric: str
+
+
+@dataclass(frozen=True)
+class Line:
+    title: str
+    studies: Mapping[Hashable, StoredStudy]
+    plain: bool = False  # whether a study that has an offset is scored without it
+
+    def values(self, place: Place) -> list[float]:
+        study = self.studies.get(place.data)
+        if study is None:
+            return []
+        plain = study.seed_means(place.folds, f"{place.metric}_plain") if self.plain else []
+        return plain or study.seed_means(place.folds, place.metric)
+
+    def splits(self, place: Place) -> list[str]:
+        return [self.studies[place.data].facts[fold]["test_split"] for fold in place.folds]
+
+
+def metric_title(metric: str) -> str:
+    return METRIC_TITLES.get(metric, metric)
+
+
+def fold_places(group: str, data: Hashable, folds: tuple[str, ...], metric: str) -> list[Place]:
+    """A place for each fold, and then one for their mean."""
+    places = [Place(Column(fold, group), data, (fold,), metric) for fold in folds]
+    return places + [Place(Column("mean", group), data, folds, metric)] * (len(folds) > 1)
+
+
+def score_sheet(
+    name: str, title: str, lines: Sequence[Line], places: Sequence[Place], notes: Sequence[str]
+) -> Sheet:
+    rows = [(line.title, [Cell(Estimate.of(line.values(place))) for place in places]) for line in lines]
+    oracle = [ORACLE_NOTE] * any(place.metric == ORACLE for place in places)
+    return Sheet(name, title, "Method", [place.column for place in places], rows, [*oracle, *notes])
+
+
+def difference_sheets(name: str, title: str, lines: Sequence[Line], places: Sequence[Place]) -> list[Sheet]:
+    """Each line minus the last one that has a result. Without two such lines there is no sheet."""
+    places = [place for place in places if place.metric != ORACLE]
+    lines = [line for line in lines if any(line.values(place) for place in places)]
+    if len(lines) < 2:
+        return []
+    *others, reference = lines
+
+    def cell(line: Line, place: Place) -> Cell:
+        pairs = list(zip(line.values(place), reference.values(place), strict=False))
+        if not pairs or line.splits(place) != reference.splits(place):
+            return Cell()
+        return Cell(Estimate.of([own - other for own, other in pairs]), signed=True)
+
+    rows = [(line.title, [cell(line, place) for place in places]) for line in others]
+    columns, heading = [place.column for place in places], f"{title}: each row minus {reference.title}"
+    return [Sheet(f"{name}-differences", heading, "Method", columns, rows, [PAIRING_NOTE])]
+
+
+def studies_in(lines: Iterable[Line]) -> list[StoredStudy]:
+    return list(dict.fromkeys(study for line in lines for study in line.studies.values()))

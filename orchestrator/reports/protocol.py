@@ -1,0 +1,26 @@
+"""Whether a study may be measured against a paper's figure."""
+
+import re
+
+from orchestrator.core.papers import Paper, Row
+from orchestrator.reports.studies import StoredStudy
+
+
+def has_papers_data(paper: Paper, study: StoredStudy) -> bool:
+    """Any folder can be named like a benchmark, so the layout and the reader's own notes count too."""
+    departs = "not the published" in study.tags.get("data.notes", "").lower()
+    return study.dataset in paper.datasets and study.header["layout"] == paper.layout and not departs
+
+
+def departure(paper: Paper, row: Row, study: StoredStudy) -> str | None:
+    """How a study on the paper's data leaves the protocol of the row, if it does."""
+    if preset := study.tags.get("preset"):
+        return f"it ran with the {preset} preset"
+    if study.fine_tuned != row.fine_tuned:
+        return f"the paper's backbone is {'fine-tuned' if row.fine_tuned else 'frozen'} and ours is not"
+    own_backbone = rf"{paper.backbone}(\.\w+)? at {paper.image_size} px"
+    if study.tags["data.official_features"] != "true" and not re.match(
+        own_backbone, study.tags["data.features"]
+    ):
+        return f"its features are not those of {paper.backbone} at {paper.image_size} px"
+    return "settings were given and not searched" if study.fixed else None

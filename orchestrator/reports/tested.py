@@ -1,0 +1,77 @@
+"""A final run's stored answers on the test data, and what can be worked out from them afterwards."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file
+
+from orchestrator.core.artifacts import EXHIBITS, SPLIT, Artifact, find_artifact
+from orchestrator.core.metrics import Predictions, best_threshold, evaluate, threshold_curve
+from orchestrator.core.records import Run
+from orchestrator.core.store import Store
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Tested:
+    predictions: Predictions
+    labels: NDArray[np.int64]
+    n_seen: int
+    names: list[str]  # by label
+    threshold: float  # the validated one
+    artifacts: list[Artifact]
+
+    @classmethod
+    def load(cls, store: Store, run: Run, split_key: str, classes: list[str]) -> "Tested | None":
+        """None if files are missing. A report never repairs the workspace, which a sweep may be using."""
+        found = [find_artifact(store, key, repair=False) for key in run.artifacts.values()]
+        split = find_artifact(store, split_key, repair=False)
+        if split is None or found[-1] is None:
+            return None
+        arrays = load_file(split.path(SPLIT))
+        return cls(
+            predictions=found[-1].predictions(),
+            labels=arrays["eval_labels"],
+            n_seen=len(arrays["seen_vectors"]),
+            names=[classes[number] for number in arrays["classes"]],
+            threshold=run.threshold or 0.0,
+            artifacts=[artifact for artifact in found if artifact],
+        )
+
+    @property
+    def is_seen(self) -> NDArray[np.bool_]:
+        return self.labels < self.n_seen
+
+    @cached_property
+    def oracle(self) -> tuple[float, float]:
+        """The threshold that is best on the test data, and its H. It must never select anything."""
+        scored = self.predictions, self.labels, self.n_seen
+        threshold = best_threshold(*scored)
+        return threshold, evaluate(*scored, threshold)["H"]
+
+    @cached_property
+    def _curve(self) -> tuple[Floats, Floats]:
+        return threshold_curve(self.predictions, self.labels, self.n_seen)[1:]
+
+    def accuracies(self, thresholds: Floats) -> tuple[Floats, Floats]:
+        """U and S at each threshold."""
+        places = np.searchsorted(np.unique(self.predictions.confidence), thresholds, side="right")
+        u, s = self._curve
+        return u[places], s[places]
+
+    @property
+    def area(self) -> float:
+        """Under the seen-unseen curve (Chao et al. 2016), in percent of the whole square."""
+        u, s = self._curve
+        return float(u[0] * s[0] + np.trapezoid(s, u)) / 100
+
+    def exhibit(self, kind: str) -> dict[str, np.ndarray]:
+        """The arrays of the last stage that stored a sample of this kind; empty if none did."""
+        for artifact in reversed(self.artifacts):
+            stored = load_file(artifact.path(EXHIBITS)) if EXHIBITS in artifact.files else {}
+            if found := {key.split("/")[1]: stored[key] for key in stored if key.startswith(f"{kind}/")}:
+                return found
+        return {}
