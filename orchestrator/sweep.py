@@ -26,8 +26,9 @@ def sweep(arguments: Namespace) -> None:
     find_study(arguments.study)  # a misspelt name is answered before torch loads
     options = sweep_options(arguments, leave=("list",))
     from orchestrator.api import Sweep
+    from orchestrator.cli.console import plain_console
     from orchestrator.cli.progress import watching
-    from orchestrator.cli.summary import plain_console, print_plans, print_result
+    from orchestrator.cli.summary import print_plans, print_result
 
     if arguments.plan:
         with redirect_stdout(sys.stderr):

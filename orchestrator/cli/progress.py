@@ -13,7 +13,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from orchestrator.cli.summary import duration, plain_console, print_estimate, show_params
+from orchestrator.cli.console import plain_console
+from orchestrator.cli.summary import duration, print_estimate, show_params
 from orchestrator.core.records import Run
 from orchestrator.runner.jobs import Job
 from orchestrator.search.design import Design

@@ -10,8 +10,9 @@ from rich import box
 from rich.table import Table
 
 from orchestrator.api import Sweep
+from orchestrator.cli.console import plain_console
 from orchestrator.cli.progress import watching
-from orchestrator.cli.summary import plain_console, print_opener, print_plans, print_result, scores_table
+from orchestrator.cli.summary import print_opener, print_plans, print_result, scores_table
 from orchestrator.core.papers import find_paper
 from orchestrator.core.records import Result
 from orchestrator.core.store import Store

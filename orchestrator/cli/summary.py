@@ -18,10 +18,6 @@ from orchestrator.search.plan import Plan
 COLUMNS = {"U": "U", "S": "S", "H": "H", "ZSL": "ZSL", "H_plain": "H, no offset"}
 
 
-def plain_console(**options: Any) -> Console:
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, **options)
-
-
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

@@ -1,8 +1,8 @@
 """Results of stages, stored once under a key. An artifact exists when its manifest does."""
 
 import uuid
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from orchestrator.core.hashing import digest
 from orchestrator.core.metrics import Predictions
 from orchestrator.core.store import StorageError, Store, slug
 
+MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 ENCODER = "encoder.safetensors"
 PREDICTIONS = "predictions.parquet"
@@ -24,6 +25,11 @@ EXHIBITS = "exhibits.safetensors"  # samples for figures, which never run a mode
 
 def make_key(prefix: str, *parts: object) -> str:
     return f"{slug(prefix)}-{digest(*parts)}"
+
+
+def tuned_features_key(key: str) -> str:
+    """Of the features from the backbone that the stage with this key trained."""
+    return make_key("features", key)
 
 
 @dataclass(frozen=True)
@@ -61,24 +67,42 @@ def write_artifact(store: Store, key: str, files: Iterable[tuple[str, bytes]], *
     except BaseException:
         store.delete_folder(artifact.location(""))
         raise
-    manifest = {"attempt": artifact.attempt, "files": artifact.files, "info": info}
-    store.write_json(f"artifacts/{key}/manifest.json", manifest)
+    _write_manifest(artifact)
     return artifact
+
+
+def _write_manifest(artifact: Artifact) -> None:
+    manifest = {"attempt": artifact.attempt, "files": artifact.files, "info": artifact.info}
+    artifact.store.write_json(f"artifacts/{artifact.key}/{MANIFEST}", manifest)
+
+
+def drop_files(artifact: Artifact, names: Sequence[str]) -> None:
+    """The artifact stays whole without them, and a sweep that needs them computes it again."""
+    _write_manifest(
+        replace(artifact, files={n: size for n, size in artifact.files.items() if n not in names})
+    )
+    for name in artifact.files.keys() & names:
+        artifact.store.delete(artifact.location(name))
+
+
+def read_artifact(store: Store, key: str) -> Artifact | None:
+    """What the manifest says, unchecked."""
+    manifest = store.read_json(f"artifacts/{key}/{MANIFEST}")
+    return None if manifest is None else Artifact(store, key, **manifest)
 
 
 def find_artifact(store: Store, key: str, *, repair: bool = True) -> Artifact | None:
     """The finished artifact, if any. A damaged one is an error, and with `repair` is then forgotten."""
-    manifest = store.read_json(f"artifacts/{key}/manifest.json")
-    if manifest is None:
+    artifact = read_artifact(store, key)
+    if artifact is None:
         return None
-    artifact = Artifact(store, key, **manifest)
     sizes = store.files(artifact.location("").rstrip("/"))
     for name, size in artifact.files.items():
         if sizes.get(name) == size:
             continue
         if not repair:
             return None
-        store.delete(f"artifacts/{key}/manifest.json")
+        store.delete(f"artifacts/{key}/{MANIFEST}")
         raise StorageError(
             f"{artifact.location(name)} in the workspace {store} is damaged: it has {sizes.get(name, 0)} "
             f"bytes of {size}. It has been set aside; run the same command again to recompute it."

@@ -1,6 +1,6 @@
 """What the store keeps about a study. MLflow and reports are views of these records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -36,6 +36,11 @@ class Run(BaseModel):
     @property
     def path(self) -> str:
         return f"{slug(self.fold)}/{self.series}/{self.number}"
+
+
+def winner(runs: Sequence[Run], objective: str) -> Run:
+    """Of trials that tie, the earliest."""
+    return max((run for run in runs if run.state == "complete"), key=lambda run: run.metrics[objective])
 
 
 class FoldResult(BaseModel):

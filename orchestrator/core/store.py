@@ -102,14 +102,14 @@ class Store:
         with self._access("look up", name) as (filesystem, path):
             return filesystem.get_file_info(path).size
 
-    def files(self, folder: str) -> dict[str, int]:
-        """The size of every file below `folder`, by its name relative to it."""
+    def files(self, folder: str, *, hidden: bool = False) -> dict[str, int]:
+        """The size of every file below `folder`, by relative name. Locks and partial writes are `hidden`."""
         with self._access("list", folder) as (filesystem, path):
             found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
         return {
             entry.path[len(path) + 1 :]: entry.size
             for entry in sorted(found, key=lambda entry: entry.path)
-            if entry.is_file and not entry.base_name.startswith(".")
+            if entry.is_file and (hidden or not entry.base_name.startswith("."))
         }
 
     def folders(self, folder: str) -> list[str]:

@@ -29,7 +29,11 @@ class StoredStudy:
     def state(self) -> str:
         if Lease(self.folder).is_held():
             return "running"
-        return "finished" if self.facts and all(f["finished"] for f in self.facts.values()) else "stopped"
+        return "finished" if self.is_finished else "stopped"
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.facts) and all(facts["finished"] for facts in self.facts.values())
 
     @property
     def fine_tuned(self) -> bool:

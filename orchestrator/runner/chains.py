@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from safetensors.numpy import save
 
-from orchestrator.core.artifacts import ENCODER, SPLIT, make_key
+from orchestrator.core.artifacts import ENCODER, SPLIT, make_key, tuned_features_key
 from orchestrator.core.code import Revisions, class_name, code_digest
 from orchestrator.core.hashing import derive_seed
 from orchestrator.core.study import Method
@@ -86,7 +86,7 @@ class Chains:
             previous = key
             if stage.trains_on_images:
                 n_rows = len(split.train_rows) + len(split.eval_rows)
-                features = FeatureSet(make_key("features", key), features.width, n_rows, key, split_key)
+                features = FeatureSet(tuned_features_key(key), features.width, n_rows, key, split_key)
         return tuple(links)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -12,7 +12,7 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.hashing import derive_seed, digest
 from orchestrator.core.metrics import Metrics, Predictions, best_threshold, evaluate, interval, mean_metrics
 from orchestrator.core.provenance import software
-from orchestrator.core.records import FoldResult, Run
+from orchestrator.core.records import FoldResult, Run, winner
 from orchestrator.core.space import Distribution, Range
 from orchestrator.core.study import Params
 from orchestrator.data.folds import Fold, Split
@@ -24,11 +24,6 @@ from orchestrator.search.export import has_model, save_model
 from orchestrator.search.proposals import Proposer, known_results, median_bars
 
 FAILURES_BEFORE_STOPPING = 3  # at least; a round stops once its whole first window has failed
-
-
-def winner(runs: Sequence[Run], objective: str) -> Run:
-    """Of trials that tie, the earliest."""
-    return max((run for run in runs if run.state == "complete"), key=lambda run: run.metrics[objective])
 
 
 def objective_of(design: Design, step: Step) -> str:

@@ -10,12 +10,12 @@ from orchestrator.cluster.compute import Compute
 from orchestrator.cluster.resources import Hardware, Share
 from orchestrator.core.artifacts import find_artifact
 from orchestrator.core.errors import UserError
-from orchestrator.core.records import StudyFolder
+from orchestrator.core.records import StudyFolder, winner
 from orchestrator.data.folds import Fold
 from orchestrator.runner.jobs import PART_ROWS, Extract, Learn
 from orchestrator.runner.timing import Cost, time_extraction, time_stage
 from orchestrator.search.design import Design, trains_on_images
-from orchestrator.search.folds import objective_of, stored_trials, winner
+from orchestrator.search.folds import objective_of, stored_trials
 from orchestrator.training.stages import EndToEnd
 
 JPEG_BYTES_A_PIXEL = 0.8  # of the short side squared; generous for photographs at the shards' quality
