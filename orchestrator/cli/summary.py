@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from orchestrator.cli.console import plain_console
 from orchestrator.core.metrics import Metrics
 from orchestrator.core.records import Result
 from orchestrator.search.plan import Plan
