@@ -107,7 +107,7 @@ class Store:
         with self._access("list", folder) as (filesystem, path):
             found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
         return {
-            entry.path[len(path) + 1 :]: entry.size
+            entry.path[len(path.rstrip("/")) + 1 :]: entry.size
             for entry in sorted(found, key=lambda entry: entry.path)
             if entry.is_file and (hidden or not entry.base_name.startswith("."))
         }

@@ -9,8 +9,8 @@ from orchestrator.reports.studies import AREA, ORACLE, StoredStudy
 METRIC_TITLES = {"H_plain": "H, no offset", ORACLE: "H, oracle", AREA: "S-U area"}
 ORACLE_NOTE = "The oracle H takes the threshold that is best on the test data: an upper bound, not a result."
 PAIRING_NOTE = (
-    "Differences are paired: taken within each seed and fold, and averaged over a seed's folds. "
-    "Studies that were tested on different data have none."
+    "Differences are paired: taken within each seed and fold, on the same test data, and averaged over a "
+    "seed's folds."
 )
 
 

@@ -15,13 +15,13 @@ h2 { font-size: 1.15em; margin: 2.2em 0 .5em; }
 nav { font-size: .9em; columns: 30em; } nav a { display: block; color: #005a9c; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; border-top: 2px solid; border-bottom: 2px solid;
-  font-variant-numeric: tabular-nums; }
-th, td { padding: .2em .7em; text-align: right; vertical-align: top; white-space: nowrap; }
+  font-size: .9em; font-variant-numeric: tabular-nums; }
+th, td { padding: .2em .55em; text-align: right; vertical-align: top; white-space: nowrap; }
 th:first-child, .words th, .words td { text-align: left; }
 .words td { white-space: normal; }
 thead { border-bottom: 1px solid; } tbody th { font-weight: normal; }
 tbody tr:nth-child(even) { background: #f4f4f4; }
-th.group { text-align: center; border: solid #fff; border-width: 0 1em; background: #e8e8e8; }
+th.group { text-align: center; background: #e8e8e8; box-shadow: inset .6em 0 #fff; }
 td span { display: block; } .quoted { font-style: italic; color: #555; } .missing { color: #767676; }
 .notes { font-size: .85em; color: #444; padding-left: 1.2em; max-width: 70em; }
 figure { margin: 0; } img { max-width: 100%; } figcaption { font-size: .85em; color: #444; }

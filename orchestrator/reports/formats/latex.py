@@ -1,5 +1,6 @@
-"""LaTeX that pdflatex compiles with booktabs and graphicx alone, whatever the names hold."""
+"""LaTeX that pdflatex compiles whatever the names hold. A table needs only booktabs and graphicx."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -35,6 +36,7 @@ _TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper,margin=15mm]{geometry}
 \usepackage{booktabs,graphicx}
+\usepackage[labelformat=empty]{caption} % the titles have the papers' own numbers
 \begin{document}"""
 
 
@@ -50,7 +52,8 @@ def _character(character: str) -> str:
 
 
 def escape(text: str) -> str:
-    return "".join(map(_character, one_line(text)))
+    escaped = "".join(map(_character, one_line(text)))
+    return re.sub(r"(\$\\[a-z]+)\$\\_([A-Za-z])\b", r"\1_\2$", escaped)  # φ_c is a subscript
 
 
 def _cell(cell: Cell | str) -> str:

@@ -1,0 +1,169 @@
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from scipy import stats
+
+from orchestrator.core.index import catalogue
+from orchestrator.core.lease import Lease
+from orchestrator.core.metrics import evaluate, harmonic_mean
+from orchestrator.core.papers import MEAN, load_papers
+from orchestrator.reports.paper_tables import PaperTable
+from orchestrator.reports.sheets import MISSING, parts
+from orchestrator.reports.studies import choose_studies
+from orchestrator.reports.study_tables import study_sheets
+from tests.reports.stored import FOLDS, HOSTILE_STUDY, edit_json, study
+
+PAPERS = load_papers()
+
+
+def paper_sheets(store, paper, number):
+    sheets = PaperTable(paper, PAPERS[paper], number, choose_studies(store)).sheets()
+    return {sheet.name.removeprefix(f"{paper}-table-{number}").strip("-"): sheet for sheet in sheets}
+
+
+def cell(sheet, row, group, title):
+    return dict(sheet.rows)[row][[(c.group, c.title) for c in sheet.columns].index((group, title))]
+
+
+def seed_means(result, metric):
+    return [statistics.fmean(result.folds[fold].seeds[seed][metric] for fold in FOLDS) for seed in (0, 1)]
+
+
+def test_the_papers_rows_are_known_methods_and_their_figures_add_up():
+    for paper in PAPERS.values():
+        methods = [method for table in paper.tables.values() for method in table.methods]
+        assert {*methods, *paper.extra_methods} <= set(catalogue().METHODS)
+    misprints = [
+        (row.title, data)
+        for row in PAPERS["dsen"].tables["4"].rows
+        for (data, metric), h in row.published.items()
+        if metric == "H" and abs(harmonic_mean(row.published[data, "U"], row.published[data, "S"]) - h) > 0.15
+    ]
+    assert misprints == [("S2V", "sun")]
+    for table in PAPERS["cocoa"].tables.values():
+        for row in table.rows:
+            mean = statistics.fmean(row.published[fold, "ZSL"] for fold in table.folds)
+            assert row.published[MEAN, "ZSL"] == pytest.approx(mean, abs=0.07)
+
+
+def test_rows_without_an_offset_show_plain_scores_and_calibrated_ones_stand_apart(finished):
+    sheets, result = paper_sheets(finished.store, "dsen", "4"), finished.results["s2v"]
+    assert result.test["H"] != result.test["H_plain"]
+    assert cell(sheets[""], "S2V", "toy", "H").ours.mean == pytest.approx(result.test["H_plain"])
+    calibrated = cell(sheets["calibrated"], "S2V", "toy", "H").ours
+    assert (calibrated.mean, calibrated.n, calibrated.half) == pytest.approx(
+        (result.test["H"], 2, result.interval["H"])
+    )
+    assert cell(sheets[""], "DSEN", "toy", "H").ours.mean == pytest.approx(finished.results["dsen"].test["H"])
+
+
+def test_differences_are_those_of_a_paired_t_test(finished):
+    found = cell(paper_sheets(finished.store, "dsen", "4")["calibrated-differences"], "S2V", "toy", "H").ours
+    test = stats.ttest_rel(*(seed_means(finished.results[name], "H") for name in ("s2v", "dsen")))
+    assert (found.mean - found.half, found.mean + found.half) == pytest.approx(test.confidence_interval())
+
+
+def test_studies_tested_on_different_data_are_not_paired(store):
+    (file,) = Path(store.address).glob("studies/s2v_toy/*/folds/photo.json")
+    edit_json(file, lambda facts: facts.update(test_split="split-other"))
+    sheets = paper_sheets(store, "dsen", "5")
+    assert cell(sheets["differences"], "S2V", "toy", "ZSL").ours is None
+    assert any("cannot be compared" in note for note in sheets[""].notes)
+
+
+def test_the_oracle_is_the_best_test_threshold_and_is_labelled(finished):
+    (stored,) = choose_studies(finished.store, ["s2v_toy"])
+    best = [
+        max(evaluate(run.predictions, run.labels, run.n_seen, at)["H"] for at in run.predictions.confidence)
+        for fold in FOLDS
+        for run in stored.tested[fold]
+    ]
+    sheet = paper_sheets(finished.store, "dsen", "4")["calibrated"]
+    assert cell(sheet, "S2V", "toy", "H, oracle").ours.mean == pytest.approx(statistics.fmean(best))
+    assert "best on the test data" in " ".join(sheet.notes)
+
+
+def test_on_other_data_the_papers_values_are_only_quoted(finished):
+    sheet = paper_sheets(finished.store, "dsen", "4")[""]
+    assert parts(cell(sheet, "DSEN", "CUB, quoted", "H")) == [("quoted", "[64.5]")]
+    assert parts(cell(sheet, "SAE", "toy", "H")) == [("missing", MISSING)]
+    assert all(each.gap is None for _, cells in sheet.rows for each in cells)
+    assert "Not the paper's data: toy" in sheet.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("tags", "layout", "note"),
+    [
+        ({}, "xlsa17", None),
+        ({"data.official_features": "false", "data.features": "resnet101.tv_in1k at 448 px"}, "xlsa17", None),
+        ({"data.official_features": "false"}, "xlsa17", "not those of resnet101 at 448 px: s2v_toy"),
+        ({"preset": "quick"}, "xlsa17", "quick preset: s2v_toy"),
+        ({"data.notes": "Not the published split: it has 3 classes."}, "xlsa17", "Not the paper's data"),
+        ({}, "table", "Not the paper's data"),
+    ],
+)
+def test_a_gap_needs_the_papers_data_and_protocol(finished, store, tags, layout, note):
+    def as_cub(header):
+        header["tags"] |= {"dataset": "cub", "data.official_features": "true", **tags}
+        header["layout"] = layout
+
+    for file in Path(store.address).glob("studies/*/*/study.json"):
+        edit_json(file, as_cub)
+    sheet = paper_sheets(store, "dsen", "5")[""]
+    gaps = {title: each.gap for title, cells in sheet.rows for each in cells if each.gap is not None}
+    assert gaps == ({} if note else {"S2V": pytest.approx(finished.results["s2v"].test["ZSL"] - 52.4)})
+    assert (note or "backbone is fine-tuned and ours is not: dsen_toy") in " ".join(sheet.notes)
+
+
+def test_a_table_of_folds_follows_our_folds(finished):
+    table = PAPERS["cocoa"].tables["2"]
+    rows = (*table.rows[:-1], replace(table.rows[-1], method="dsen"))
+    paper = replace(PAPERS["cocoa"], tables={"2": replace(table, rows=rows)})
+    (sheet,) = PaperTable("cocoa", paper, "2", choose_studies(finished.store)).sheets()
+    assert sheet.groups == [("toy", 3), ("DomainNet, quoted", 6)]
+    result = finished.results["dsen"]
+    assert cell(sheet, "S4", "toy", "photo").ours.mean == pytest.approx(result.folds["photo"].test["ZSL"])
+    assert cell(sheet, "S4", "toy", "mean").ours.mean == pytest.approx(result.test["ZSL"])
+    assert cell(sheet, "S2", "DomainNet, quoted", "mean").quoted == 21.716
+
+
+def test_a_study_that_lacks_a_fold_has_no_mean(finished):
+    by_fold = next(
+        s for s in study_sheets("toy", choose_studies(finished.store)) if s.name.endswith("by-fold")
+    )
+    assert [each.ours is not None for each in dict(by_fold.rows)[f"{HOSTILE_STUDY}_toy"]] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_one_version_is_used_and_named_and_a_running_one_does_not_hide_it(finished, store):
+    old, new = (
+        finished.results["s2v"],
+        finished.sweep(study("s2v", steps=5), store, folds=FOLDS[:1], trials=1),
+    )
+    sheet = paper_sheets(store, "dsen", "5")[""]
+    assert f"s2v_toy@{new.version}" in sheet.notes[-1]
+    assert cell(sheet, "S2V", "toy", "ZSL").ours is None  # the old version's other fold is not borrowed
+    both = study_sheets("toy", choose_studies(store, [f"s2v_toy@{old.version}", "s2v_toy"]))[0]
+    assert [title for title, _ in both.rows] == [f"s2v_toy@{each.version}" for each in (old, new)]
+
+    (running,) = choose_studies(store, ["s2v_toy"])
+    store.delete_folder(f"{running.folder.path}/results")
+    with Lease(running.folder).held():
+        assert [each.folder.version for each in choose_studies(store, ["s2v_toy"])] == [old.version]
+        (sheet,) = study_sheets("toy", choose_studies(store, [running.label]))
+    assert [parts(each) for each in sheet.rows[0][1]] == [[("missing", MISSING)]]
+    assert "s2v_toy is running" in " ".join(sheet.notes)
+
+
+def test_stages_that_seeds_share_are_named(store):
+    for file in Path(store.address).glob("studies/*/*/runs/photo/final-*/*.told.json"):
+        edit_json(file, lambda run: "jitter" in run["artifacts"] and run["artifacts"].update(jitter="same"))
+    notes = study_sheets("toy", choose_studies(store))[0].notes
+    shared = [note for note in notes if note.startswith("The seeds share")]
+    assert "the frozen backbone and jitter" in shared[0]
+    assert "jitter" not in shared[1]
