@@ -10,8 +10,9 @@ from orchestrator.core.store import StorageError, Store
 from orchestrator.runner.chains import Chains
 from orchestrator.runner.jobs import Extract, FeatureSet, ImageSet, Job, Learn, Outcome
 from orchestrator.runner.tasks import Routine, Tasks, Ticket
+from orchestrator.training.checkpoint import saved_progress
 
-MAX_LOSSES = 3  # of a job that ran alone, before it counts as failed
+MAX_LOSSES = 3  # of a job that ran alone, with no new checkpoint between them, before it counts as failed
 
 
 class SweepFailed(UserError):
@@ -26,6 +27,7 @@ class Entry:
     ticket: Ticket[Outcome]
     alone: bool = False
     losses: int = 0
+    progress: float = 0.0  # at its last loss
 
 
 class Scheduler:
@@ -63,10 +65,21 @@ class Scheduler:
             self._on_status(f"Running {pack[0].job.name}")
         return pack
 
+    def show_progress(self, running: list[Entry]) -> None:
+        shares = [(entry.job.name, saved_progress(self.store, entry.job.key)) for entry in running]
+        if any(share for _, share in shares):
+            self._on_status("Running " + ", ".join(f"{name} ({share:.0%} saved)" for name, share in shares))
+
     def finish(self, pack: list[Entry], outcomes: list[Outcome]) -> None:
         for entry, outcome in zip(pack, outcomes, strict=True):
             if outcome.state == "fatal":
                 raise StorageError(outcome.error)
+            # A long stage may be pre-empted often, and Ray cannot always tell that from a crash.
+            if (
+                outcome.state == "lost"
+                and (saved := saved_progress(self.store, entry.job.key)) > entry.progress
+            ):
+                entry.progress, entry.losses = saved, 0
             entry.losses += outcome.state == "lost" and len(pack) == 1
             if outcome.state in ("lost", "evicted") and entry.losses < MAX_LOSSES:
                 entry.alone |= outcome.state == "lost"

@@ -26,11 +26,17 @@ def _below(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
 
 
+def saved_progress(store: Store, key: str) -> float:
+    """The share of an unfinished stage's steps that its checkpoint holds."""
+    return store.read_json(f"progress/{key}.json") or 0.0
+
+
 class Checkpoint:
     """The latest state of one unfinished stage. Random state is not in it: each step has its own seed."""
 
     def __init__(self, store: Store, key: str) -> None:
         self._store, self._name = store, f"checkpoints/{key}.safetensors"
+        self._progress = f"progress/{key}.json"
         self._due = time.monotonic() + SECONDS_BETWEEN
 
     def is_due(self) -> bool:
@@ -46,6 +52,7 @@ class Checkpoint:
                     tensors |= {prefix + name: each for name, each in state.items() if each is not None}
             tensors["notes"] = torch.frombuffer(bytearray(json.dumps(notes).encode()), dtype=torch.uint8)
             self._store.write(self._name, serialise(tensors))
+            self._store.write_json(self._progress, notes.get("progress"))
         now = time.monotonic()
         self._due = now + max(SECONDS_BETWEEN, (now - started) / MAX_SHARE_OF_TIME)
 
@@ -78,4 +85,5 @@ class Checkpoint:
 
     def discard(self) -> None:
         if is_leader():
+            self._store.delete(self._progress)
             self._store.delete(self._name)

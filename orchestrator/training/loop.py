@@ -71,7 +71,7 @@ class Training:
                 if checkpoint and self.step < total and (epoch_of_images or checkpoint.is_due()):
                     losses = {name: each.tolist() for name, each in self._losses.items()}
                     notes = {"step": self.step, "curve": self.curve, "losses": losses}
-                    checkpoint.save(self.modules, self._optimizers, notes)
+                    checkpoint.save(self.modules, self._optimizers, {**notes, "progress": self.step / total})
                 yield
             start += phase.steps
             draws += phase.steps * _draws(phase)
