@@ -3,17 +3,20 @@
 import os
 import re
 import time
+import uuid
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from orchestrator.core.provenance import software
 from orchestrator.core.records import FoldResult, Run, StudyFolder
+from orchestrator.tracking.tracker import DATABASE, sqlite_uri
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
-os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")  # we report failures, without credentials
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 # We retry in the background; MLflow's own retries would take minutes to admit that a server is down.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
@@ -34,12 +37,23 @@ def _tags(tags: Mapping[str, object]) -> dict[str, str]:
     return {_key(key): str(value)[-MAX_TAG_LENGTH:] for key, value in tags.items() if value is not None}
 
 
+def _create_database(file: Path) -> None:
+    """Under another name, since MLflow cannot open a database whose migration was cut short."""
+    for stale in file.parent.glob(f".{file.name}.*"):
+        stale.unlink()
+    partial = file.with_name(f".{file.name}.{uuid.uuid4().hex[:8]}")
+    MlflowClient(sqlite_uri(partial)).search_experiments()
+    partial.replace(file)
+
+
 class Mirror:
     def __init__(self, folder: StudyFolder, uri: str) -> None:
         self._folder, self._header = folder, folder.read("study")
         home = folder.store.local_folder
         # Processes that open a new database together crash in its migration.
         with FileLock(home / ".mlflow.lock"):
+            if uri == sqlite_uri(database := home / DATABASE) and not database.exists():
+                _create_database(database)
             self._client = MlflowClient(uri)
             served = uri.startswith(("http", "databricks"))
             self._experiment = self._open_experiment(None if served else (home / "mlflow-artifacts").as_uri())

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
@@ -13,14 +14,17 @@ from orchestrator.core.store import Store, redact
 if TYPE_CHECKING:
     from orchestrator.tracking.mirror import Mirror
 
+DATABASE = "mlflow.db"
 RETRY_SECONDS = 5.0
 SECONDS_TO_STOP = 5.0  # after an interrupt; what is left is logged by the next run
 
 
+def sqlite_uri(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"
+
+
 def tracking_uri(store: Store) -> str:
-    return (
-        os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(store.local_folder / 'mlflow.db'))}"
-    )
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(store.local_folder / DATABASE)
 
 
 class Tracker:
