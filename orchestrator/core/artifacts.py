@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ class Artifact:
         return f"artifacts/{self.key}/{self.attempt}/{name}"
 
     def path(self, name: str) -> Path:
-        return self.store.local_path(self.location(name))
+        return self.store.local_path(self.location(name), self.files[name])
 
     def predictions(self) -> Predictions:
         table = pq.ParquetFile(self.path(PREDICTIONS)).read(use_threads=False)
@@ -65,7 +66,8 @@ def write_artifact(store: Store, key: str, files: Iterable[tuple[str, bytes]], *
             store.write(artifact.location(name), content)
             artifact.files[name] = len(content)
     except BaseException:
-        store.delete_folder(artifact.location(""))
+        with suppress(StorageError):  # the first error is the cause
+            store.delete_folder(artifact.location("").rstrip("/"))
         raise
     _write_manifest(artifact)
     return artifact

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from orchestrator.core.errors import UserError
 from orchestrator.core.records import StudyFolder
-from orchestrator.core.store import StorageError
+from orchestrator.core.store import StorageError, Store, writing
 
 HEARTBEAT_SECONDS = 5.0
 MISSED_HEARTBEATS = 4
@@ -47,12 +47,13 @@ class Lease:
 
     @contextmanager
     def held(self) -> Iterator["Lease"]:
-        self._lock_path.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
-            try:
-                stack.enter_context(FileLock(self._lock_path, timeout=0))
-            except Timeout:
-                raise self._refusal(self._folder.read("lease") or {}) from None
+            with writing(self._lock_path):
+                self._lock_path.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(FileLock(self._lock_path, timeout=0))
+                except Timeout:
+                    raise self._refusal(self._folder.read("lease") or {}) from None
             if self._folder.store.is_local:
                 self._beat()
                 stack.callback(self._release)
@@ -71,10 +72,10 @@ class Lease:
 
     def _lock_identity(self) -> str:
         """Names this node's lock, since host names are not unique."""
-        file = self._lock_path.with_name(".node")
-        if not file.exists():
-            file.write_text(uuid.uuid4().hex)
-        return file.read_text()
+        beside = Store(self._lock_path.parent)
+        if (identity := beside.read_json(".node")) is None:
+            beside.write_json(".node", identity := uuid.uuid4().hex)
+        return identity
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -28,10 +29,20 @@ class StorageError(UserError):
 
 def redact(text: str) -> str:
     """The text without the credentials of any address in it."""
-    text = re.sub(r"(?<=://)[^\s?'\"]*@", "", text)
+    # A password may hold any sign, a slash included, but an @ in a path ends no credentials.
+    text = re.sub(r"(?<=://)(?:[^\s/]*:\S*|[^\s/]*)@", "", text)
     return re.sub(
         r"(?i)([?&][\w-]*(?:key|secret|token|password|pwd|signature)[\w-]*=)[^&\s'\"]*", r"\1***", text
     )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """For the few files that must be on this machine's own disk."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 def slug(name: str) -> str:
@@ -47,7 +58,7 @@ class Store:
         self.address = str(Path(address).expanduser().absolute()) if self.is_local else address
 
     def __str__(self) -> str:
-        return redact(self.address)
+        return self.address if self.is_local else redact(self.address.replace(" ", "%20"))
 
     __repr__ = __str__
 
@@ -83,7 +94,8 @@ class Store:
             filesystem, root = self._root
             yield filesystem, f"{root}/{name}"
         except (OSError, ArrowException) as error:
-            raise StorageError(redact(f"Cannot {verb} {name} in the workspace {self}: {error}")) from None
+            cause = redact(str(error).replace(self.address, str(self)))
+            raise StorageError(f"Cannot {verb} {name} in the workspace {self}: {cause}") from None
 
     def check_version(self) -> None:
         marker = self.read_json(MARKER)
@@ -143,8 +155,9 @@ class Store:
                     file.flush()
                     os.fsync(file.fileno())
             else:
-                with filesystem.open_output_stream(path, compression=None) as stream:
-                    stream.write(content)
+                # A stream that an interrupt leaves open is stored as it is. No interrupt reaches a thread.
+                with ThreadPoolExecutor(1) as thread:
+                    thread.submit(_upload, filesystem, path, content).result()
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, ensure_ascii=False, allow_nan=False, indent=1).encode())
@@ -175,19 +188,28 @@ class Store:
         with self._access("delete", name) as (filesystem, path), suppress(FileNotFoundError):
             filesystem.delete_dir(path)
 
-    def local_path(self, name: str) -> Path:
+    def local_path(self, name: str, size: int) -> Path:
         """A path that can be memory-mapped. A remote file, which must be immutable, reaches a node once."""
         from filelock import FileLock
 
         target = self.local_folder / name
-        if not self.is_local and not target.exists():
+
+        def is_whole() -> bool:
+            return target.exists() and target.stat().st_size == size
+
+        if not self.is_local and not is_whole():
             with self._access("fetch", name) as (filesystem, path):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with FileLock(f"{target}.lock"):
-                    if not target.exists():
+                    if not is_whole():
                         with _replacing(target) as partial:
                             fs.copy_files(path, str(partial), source_filesystem=filesystem)
         return target
+
+
+def _upload(filesystem: fs.FileSystem, path: str, content: bytes) -> None:
+    with filesystem.open_output_stream(path, compression=None) as stream:
+        stream.write(content)
 
 
 @contextmanager
