@@ -1,5 +1,6 @@
 """Sweeps from Python. The command line is a thin layer over this."""
 
+import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -11,8 +12,10 @@ from types import ModuleType
 from typing import Any
 
 from orchestrator.cluster.compute import Compute, InProcess
+from orchestrator.cluster.joined import OnCluster, cluster_address
 from orchestrator.cluster.session import OnRay
 from orchestrator.core.code import OnCodeChange
+from orchestrator.core.defaults import default_workspace
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.index import Entry, catalogue, find_study
 from orchestrator.core.records import Result
@@ -45,11 +48,12 @@ class Sweep:
     objective: Objective | None = None
     preset: str | None = None
     share_backbone: bool = False
-    workspace: str | Path = "runs"
+    workspace: str | Path = field(default_factory=default_workspace)
     workers: int | None = None
     local: bool = False
     on_code_change: OnCodeChange = "stop"
     yes: bool = False
+    address: str | None = None
 
     def plan(self) -> Plan:
         """What `run` would do. Nothing is stored or downloaded."""
@@ -64,7 +68,9 @@ class Sweep:
 
     def plan_all(self, designs: Sequence[Design]) -> list[Plan]:
         with ExitStack() as stack:
-            return make_plans(designs, self._compute(designs, stack), self.workers, one_process=self.local)
+            return make_plans(
+                designs, self._compute(designs, stack, None), self.workers, one_process=self.local
+            )
 
     def run_all(
         self, designs: Sequence[Design], observer: Observer | None = None
@@ -73,7 +79,7 @@ class Sweep:
         observer = observer or Observer()
         with ExitStack() as outer, ExitStack() as inner:
             # Ray ends first, so that nothing still writes when the lease is given up.
-            compute = self._compute(designs, inner)
+            compute = self._compute(designs, inner, observer)
             plans = make_plans(designs, compute, self.workers, one_process=self.local)
             observer.planned(designs, plans)
             seconds, on_images = sum(plan.seconds for plan in plans), any(plan.image_jobs for plan in plans)
@@ -82,6 +88,8 @@ class Sweep:
                     f"Training on images would take about {seconds / 3600:,.0f} hours without a GPU. "
                     "Add --frozen to keep the backbone fixed, or --yes to go ahead."
                 )
+            if any(plan.job_seconds for plan in plans):
+                compute.check_workspace(designs[0].store, plans[0].shares[False])
             return execute(designs, plans, compute, observer, outer)
 
     def draft(self) -> Study:
@@ -129,6 +137,8 @@ class Sweep:
         for name, (low, high) in LIMITS.items():
             if (value := getattr(self, name)) is not None and not low <= value <= high:
                 raise UserError(f"--{name.replace('_', '-')} must be from {low} to {high:,}, not {value}.")
+        if self.local and self.address:
+            raise UserError("--local runs without Ray, so it cannot have an --address.")
         choices = {
             "preset": ["quick"],
             "objective": ["H", "ZSL"],
@@ -167,12 +177,16 @@ class Sweep:
         budgets = {key: value for key, value in given.items() if value is not None}
         return replace(study, method=replace(study.method, stages=stages), **budgets)
 
-    def _compute(self, designs: Sequence[Design], stack: ExitStack) -> Compute:
+    def _compute(self, designs: Sequence[Design], stack: ExitStack, observer: Observer | None) -> Compute:
+        """Without an `observer` it is for a plan, which leaves no log."""
         design = designs[0]
         if self.local:
             return InProcess(self.workers)
         log = design.store.local_folder / "logs" / f"{slug(design.name)}-{time.strftime('%Y%m%d-%H%M%S')}.log"
-        return OnRay(stack, log, _user_modules(design))
+        session = stack, log if observer else Path(os.devnull), _user_modules(design)
+        if address := cluster_address(self.address):
+            return OnCluster(address, (observer or Observer()).status, *session)
+        return OnRay(*session)
 
 
 def _needs_images(study: Study) -> bool:

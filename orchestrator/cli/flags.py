@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
+from orchestrator.core.defaults import default_workspace
 from orchestrator.core.errors import UserError
 
 
@@ -20,8 +21,8 @@ def names(text: str) -> list[str]:
 
 
 def add_workspace_flag(parser: ArgumentParser) -> None:
-    text = "where everything is stored (default: ./runs)"
-    parser.add_argument("--workspace", default="runs", metavar="DIR", help=text)
+    text = "the folder or s3:// address where everything is stored (default: $ZSL_WORKSPACE, or ./runs)"
+    parser.add_argument("--workspace", default=default_workspace(), metavar="DIR", help=text)
 
 
 def add_sweep_flags(parser: ArgumentParser) -> None:
@@ -51,6 +52,11 @@ def add_sweep_flags(parser: ArgumentParser) -> None:
     add("--preset", choices=["quick"], help="shrink the study to what a laptop can do")
     add("--share-backbone", action="store_true", help="fine-tune one final backbone for all seeds")
     add_workspace_flag(parser)
+    add(
+        "--address",
+        metavar="HOST:PORT",
+        help="the Ray cluster to join, or auto; local starts a private Ray even on a cluster's head",
+    )
     add("--workers", type=int, metavar="N", help="Ray Train workers of one trial on images")
     add("--local", action="store_true", help="no Ray and one process, so that a debugger works")
     add(

@@ -8,6 +8,7 @@ import torch
 
 from orchestrator.cluster.resources import Hardware, Node, Share
 from orchestrator.core.errors import UserError
+from orchestrator.core.store import Store
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.worker import run_pack
 from orchestrator.training.device import Lane, default_device, threads
@@ -17,6 +18,9 @@ T = TypeVar("T")
 
 class Compute(Protocol):
     def hardware(self) -> Hardware: ...
+
+    def check_workspace(self, store: Store, share: Share) -> None:
+        """Raise UserError if workers like those of `share` cannot read and write it."""
 
     def call(self, function: Callable[[torch.device], T], share: Share) -> T:
         """Run `function` once, on a worker like those of `share`."""
@@ -49,6 +53,9 @@ class InProcess:
     def hardware(self) -> Hardware:
         machine = this_machine()
         return Hardware((Node(machine.cpus, min(machine.gpus, 1)),))
+
+    def check_workspace(self, store: Store, share: Share) -> None:
+        pass
 
     def call(self, function: Callable[[torch.device], T], share: Share) -> T:
         return call_here(function, share)

@@ -1,6 +1,8 @@
 """Dividing the hardware among jobs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 from orchestrator.core.errors import UserError
 
@@ -13,6 +15,20 @@ MAX_DEFAULT_WORKERS = 4  # past this, the papers' batches are too small a share 
 class Node:
     cpus: int
     gpus: int
+
+    @classmethod
+    def having(cls, resources: Mapping[str, float]) -> Self:
+        return cls(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+
+def autoscaled_workers(config: Mapping[str, Any]) -> list[Node]:
+    """The largest set of workers that a launch config allows. A list of machines states no resources."""
+    cap, workers = config.get("max_workers", 0), []
+    for kind in config.get("available_node_types", {}).values():
+        node = Node.having(kind.get("resources", {}))
+        if node.cpus or node.gpus:
+            workers += [node] * kind.get("max_workers", cap)  # Ray sets the head's to 0
+    return sorted(workers, key=lambda node: (node.gpus, node.cpus), reverse=True)[:cap]
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 from unittest import mock
 
 import torch
@@ -15,6 +15,7 @@ import torch
 from orchestrator.cluster.compute import call_here, this_machine
 from orchestrator.cluster.resources import Hardware, Share
 from orchestrator.core.errors import UserError
+from orchestrator.core.store import Store, redact, writing
 from orchestrator.runner.scheduler import Scheduler
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build a second environment
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process a trial, whose notices we do not read
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would wait for running trials, which the store makes needless
@@ -42,28 +44,50 @@ class OnRay:
     def hardware(self) -> Hardware:
         return Hardware((this_machine(),))
 
+    def check_workspace(self, store: Store, share: Share) -> None:
+        pass
+
     def call(self, function: Callable[[torch.device], T], share: Share) -> T:
         return call_here(function, share)
 
     def drain(self, scheduler: Scheduler, on_images: bool, share: Share) -> None:
-        scratch = self._scratch or self._start()
+        scratch = self._start()
         from orchestrator.cluster.tune import run_on_tune
 
         run_on_tune(scheduler, on_images, share, scratch)
 
     def _start(self) -> Path:
+        """Connects, once. Gives a folder for the files of Tune and Train, which nothing reads again."""
+        if self._scratch:
+            return self._scratch
         stack = self._stack
-        stack.enter_context(mock.patch.dict(os.environ, SWITCHES | LOOPBACK_ONLY))
+        stack.enter_context(mock.patch.dict(os.environ, SWITCHES))
         stack.enter_context(output_to(self._log))
-        self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         import ray
-        from ray._private import ray_constants, services
+        from ray._private import ray_constants, utils
 
         if ray.is_initialized():
             raise UserError("This process is already connected to Ray. Call ray.shutdown() first.")
         for module in self._user_modules:
             ray.cloudpickle.register_pickle_by_value(module)
         stack.callback(ray.shutdown)
+        with (
+            # Ray's two handlers would exit without a word, and leave the lease and MLflow's runs open.
+            mock.patch.object(utils, "set_sigterm_handler"),
+            mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+            # Ray logs and serves the command line, where a workspace's address may hold credentials.
+            mock.patch.object(utils, "get_entrypoint_name", return_value=redact(" ".join(sys.orig_argv))),
+        ):
+            session = self._connect()["session_dir"]
+        folder = tempfile.TemporaryDirectory(dir=session, ignore_cleanup_errors=True)
+        self._scratch = Path(stack.enter_context(folder))
+        return self._scratch
+
+    def _connect(self) -> Any:
+        import ray
+        from ray._private import ray_constants, services
+
+        self._stack.enter_context(mock.patch.dict(os.environ, LOOPBACK_ONLY))
         machine = this_machine()
         with (
             # The switch is read on import, which a caller may have done already.
@@ -71,31 +95,36 @@ class OnRay:
             # Even without a dashboard this process starts, only to ask cloud metadata addresses who we are.
             mock.patch.object(services, "start_api_server", return_value=(None, None)),
         ):
-            ray.init(
+            return ray.init(
                 address="local",
                 num_cpus=machine.cpus,
                 num_gpus=machine.gpus,
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
-            )
-        return self._scratch
+            ).address_info
 
 
 @contextmanager
 def output_to(log: Path) -> Iterator[None]:
     """Send this process's output to a file, at the level of descriptors since much of Ray is C++."""
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8"))
+    with writing(log):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        file = log.open("ab")
+    with file, ExitStack() as stack:
         for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
             stream.flush()
             saved = os.dup(descriptor)
             stack.callback(os.close, saved)
             stack.callback(os.dup2, saved, descriptor)
-            stack.callback(stream.flush)
+            stack.callback(_flush, stream)
             os.dup2(file.fileno(), descriptor)
         # A notebook's streams are not descriptors. Ray's log handlers keep ours, so it must never close.
         lasting = open(2, "w", buffering=1, encoding="utf-8", closefd=False)  # noqa: SIM115
         stack.enter_context(redirect_stdout(lasting))
         stack.enter_context(redirect_stderr(lasting))
         yield
+
+
+def _flush(stream: Any) -> None:
+    with suppress(OSError):  # on a full disk, the error that ended the sweep says more than this one
+        stream.flush()

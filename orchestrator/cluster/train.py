@@ -1,5 +1,6 @@
 """An image stage under Ray Train: the same job, in every worker of a process group."""
 
+import ipaddress
 import os
 import socket
 import traceback
@@ -20,12 +21,14 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2.api import data_parallel_trainer
 
+from orchestrator.cluster.parcel import Parcel, refuse_other_code
 from orchestrator.cluster.resources import Share
-from orchestrator.cluster.tune import Parcel, loss_of
+from orchestrator.cluster.tune import loss_of
 from orchestrator.core.store import StorageError, Store
 from orchestrator.runner.jobs import Job, Outcome
 from orchestrator.runner.worker import run_pack
 
+Rendezvous = str | tuple[str, int]  # a file, or an address and port
 _listening: list[dist.TCPStore] = []
 
 
@@ -33,9 +36,14 @@ class StageError(Exception):
     """The stage's own code failed, so a retry would fail too. It carries the Outcome to report."""
 
 
-def _open_rendezvous(timeout: timedelta) -> tuple[str, int]:
-    """torch's own store listens on every interface. This one listens only where Ray does."""
+def _open_rendezvous(file: str, timeout: timedelta) -> Rendezvous:
+    """torch's own store listens on every interface. This one listens only where Ray does.
+
+    On a single machine it is a file, as torch asks the name server about every address that it connects to.
+    """
     address = ray.util.get_node_ip_address()
+    if ipaddress.ip_address(address).is_loopback:
+        return file
     server = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
     port = server.getsockname()[1]
     store = dist.TCPStore(
@@ -50,28 +58,35 @@ def _open_rendezvous(timeout: timedelta) -> tuple[str, int]:
     return address, port
 
 
-def _join(backend: str, rendezvous: tuple[str, int], rank: int, size: int, timeout: timedelta) -> None:
+def _join(backend: str, rendezvous: Rendezvous, rank: int, size: int, timeout: timedelta) -> None:
     own = ray.util.get_node_ip_address()
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == own for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    store = dist.TCPStore(*rendezvous, timeout=timeout)
+    store: dist.Store
+    if isinstance(rendezvous, str):
+        store = dist.FileStore(rendezvous, size)
+    else:
+        store = dist.TCPStore(*rendezvous, timeout=timeout)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)
 
 
 class _PrivateBackend(Backend):
     share_cuda_visible_devices = True
 
-    def on_start(self, worker_group: Any, config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, config: "_PrivateConfig") -> None:
         timeout, size = timedelta(seconds=config.timeout_s), len(worker_group)
-        rendezvous = worker_group.execute_single(0, _open_rendezvous, timeout)
+        file = f"{config.scratch}/rendezvous-{uuid.uuid4().hex}"
+        rendezvous = worker_group.execute_single(0, _open_rendezvous, file, timeout)
         arguments = [(config.backend, rendezvous, rank, size, timeout) for rank in range(size)]
         ray.get([worker_group.execute_single_async(rank, _join, *arguments[rank]) for rank in range(size)])
 
 
 @dataclass
 class _PrivateConfig(TorchConfig):
+    scratch: str = ""
+
     @property
     def backend_cls(self) -> type[Backend]:
         return _PrivateBackend
@@ -79,6 +94,8 @@ class _PrivateConfig(TorchConfig):
 
 def _work(config: dict[str, Parcel]) -> Outcome:
     store, job, share = config["job"].open()
+    if refusal := refuse_other_code([job]):
+        raise StageError(refusal)
     torch.set_num_threads(max(share.cpus, 1))
     torch.backends.cudnn.benchmark = True
     try:
@@ -99,7 +116,7 @@ def run_on_train(store: Store, job: Job, share: Share, scratch: Path, mark: int)
     trainer = TorchTrainer(
         _work,
         train_loop_config={"job": Parcel((store, job, share))},
-        torch_config=_PrivateConfig(),
+        torch_config=_PrivateConfig(scratch=str(scratch)),
         scaling_config=ScalingConfig(
             num_workers=share.workers,
             use_gpu=share.gpus > 0,

@@ -2,40 +2,26 @@
 
 import math
 import os
+import time
 import uuid
 from pathlib import Path
 from typing import Any
 
 import ray
 import torch
-from ray import cloudpickle, tune
+from ray import tune
 from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup
 
+from orchestrator.cluster.parcel import Parcel, refuse_other_code
 from orchestrator.cluster.resources import Share
 from orchestrator.core.hashing import derive_seed
-from orchestrator.core.index import claim_package_names
 from orchestrator.runner.jobs import Outcome
 from orchestrator.runner.scheduler import Entry, Scheduler
 from orchestrator.runner.worker import run_pack
 from orchestrator.training.device import default_device
 
-# Tune does not count Train's workers, so the trial that starts them must leave them every core.
-TRAIN_DRIVER = {"cpu": 0, "memory": 1 << 20}
-
-
-class Parcel:
-    """Opaque to Tune, which would otherwise copy, print and store what is inside."""
-
-    def __init__(self, content: Any) -> None:
-        self._pickled = cloudpickle.dumps(content)
-
-    def __repr__(self) -> str:
-        return "Parcel"
-
-    def open(self) -> Any:
-        claim_package_names()  # Ray puts the driver's folder first on a worker's path
-        return cloudpickle.loads(self._pickled)
+SECONDS_BETWEEN_LOOKS = 5.0  # at how far image stages have come
 
 
 class PackRunner(tune.Trainable):
@@ -48,6 +34,8 @@ class PackRunner(tune.Trainable):
             from orchestrator.cluster.train import run_on_train
 
             outcomes = [run_on_train(store, jobs[0], share, scratch, mark)]
+        elif refusal := refuse_other_code(jobs):
+            outcomes = [refusal] * len(jobs)
         else:
             torch.set_num_threads(max(share.cpus, 1))
             outcomes = run_pack(store, jobs, default_device())
@@ -74,6 +62,7 @@ class _Dispatcher(Searcher):
         self._scheduler, self._on_images, self._share, self._scratch = scheduler, on_images, share, scratch
         self._running: dict[str, list[Entry]] = {}
         self._finished: list[tuple[str, list[Outcome]]] = []
+        self._next_look = 0.0
         self.error: Exception | None = None
 
     def suggest(self, trial_id: str) -> Any:
@@ -100,15 +89,18 @@ class _Dispatcher(Searcher):
             self._finished.append((trial_id, many))
 
     def settle(self) -> None:
-        while self._finished:
-            trial_id, outcomes = self._finished.pop(0)
-            if self._on_images:
-                _release_workers(trial_id)
-            try:
+        try:
+            while self._finished:
+                trial_id, outcomes = self._finished.pop(0)
+                if self._on_images:
+                    _release_workers(trial_id)
                 self._scheduler.finish(self._running.pop(trial_id), outcomes)
-            except Exception as error:
-                self.error = error
-                raise
+            if self._on_images and time.monotonic() >= self._next_look:
+                self._scheduler.show_progress([pack[0] for pack in self._running.values()])
+                self._next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
+        except Exception as error:
+            self.error = error
+            raise
 
 
 class _Results(tune.Callback):
@@ -133,6 +125,14 @@ def loss_of(error: str) -> Outcome:
     return Outcome("evicted" if node_is_gone else "lost", error=error)
 
 
+def _resources(on_images: bool, share: Share) -> dict[str, Any]:
+    if not on_images:
+        return {"cpu": share.cpus, "gpu": share.gpus}
+    # Tune does not count Train's workers, so the trial that starts them must leave them every core.
+    # It stays beside the driver, where it sees the scratch folder and outlives pre-empted workers.
+    return {"cpu": 0, "custom_resources": {f"node:{ray.util.get_node_ip_address()}": 0.001}}
+
+
 def run_on_tune(scheduler: Scheduler, on_images: bool, share: Share, scratch: Path) -> None:
     dispatcher = _Dispatcher(scheduler, on_images, share, scratch)
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(share.slots)
@@ -144,7 +144,7 @@ def run_on_tune(scheduler: Scheduler, on_images: bool, share: Share, scratch: Pa
             storage_path=str(scratch),
             search_alg=dispatcher,
             callbacks=[_Results(dispatcher)],
-            resources_per_trial=TRAIN_DRIVER if on_images else {"cpu": share.cpus, "gpu": share.gpus},
+            resources_per_trial=_resources(on_images, share),
             num_samples=-1,
             max_concurrent_trials=share.slots,
             reuse_actors=True,

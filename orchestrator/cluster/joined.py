@@ -1,0 +1,157 @@
+"""Running on a cluster that is already there."""
+
+import os
+import socket
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+
+from orchestrator.cluster.compute import call_here
+from orchestrator.cluster.resources import Hardware, Node, Share, autoscaled_workers
+from orchestrator.cluster.session import SWITCHES, OnRay
+from orchestrator.core.errors import UserError
+from orchestrator.core.store import StorageError, Store, redact
+
+T = TypeVar("T")
+
+LAUNCH_CONFIG = "~/ray_bootstrap_config.yaml"  # which `ray up` leaves on the head
+SECONDS_TO_CONNECT = 10
+SECONDS_OF_SILENCE = 30
+
+
+def cluster_address(given: str | None) -> str | None:
+    """The cluster to join, or None for a private Ray. Unasked, only a head of `ray up` joins its own."""
+    address = given or os.environ.get("RAY_ADDRESS")
+    if not address and Path(LAUNCH_CONFIG).expanduser().exists():
+        from ray._private.utils import read_ray_address
+
+        address = read_ray_address()
+    return None if address == "local" else address or None
+
+
+class OnCluster(OnRay):
+    def __init__(
+        self,
+        address: str,
+        on_status: Callable[[str], None],
+        stack: ExitStack,
+        log: Path,
+        user_modules: Sequence[ModuleType] = (),
+    ) -> None:
+        super().__init__(stack, log, user_modules)
+        self._address, self._on_status = address, on_status
+
+    def hardware(self) -> Hardware:
+        """With an autoscaler, the head and the most workers that it may add."""
+        self._start()
+        import ray
+
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        heads = [node for node in nodes if "node:__internal_head__" in node["Resources"]]
+        workers = autoscaled_workers(self._wait(self._submit(_launch_config, **_on(heads[0]))))
+        return Hardware(
+            (*(Node.having(node["Resources"]) for node in (heads if workers else nodes)), *workers)
+        )
+
+    def check_workspace(self, store: Store, share: Share) -> None:
+        import ray
+
+        name, kind = f"probes/{uuid.uuid4().hex}", "GPU" if share.gpus else "CPU"
+        places = [_on(node) for node in ray.nodes() if node["Alive"] and node["Resources"].get(kind)]
+        store.write(name, b"")
+        try:
+            look = partial(_look_for, store, name)
+            for task in [self._submit(look, **place) for place in places or [_needs(share)]]:
+                self._wait(task)
+        finally:
+            store.delete(name)
+
+    def call(self, function: Callable[[torch.device], T], share: Share) -> T:
+        return self._wait(self._submit(partial(call_here, function, share), **_needs(share)))
+
+    def _submit(self, function: Callable[[], object], **options: Any) -> Any:
+        import ray
+
+        from orchestrator.cluster.parcel import Parcel
+
+        return ray.remote(_open_and_call).options(**options).remote(Parcel(function))
+
+    def _wait(self, task: Any) -> Any:
+        import ray
+
+        if not ray.wait([task], timeout=SECONDS_OF_SILENCE)[0]:
+            self._on_status("Waiting for a worker; `ray status` shows those that are starting")
+        try:
+            return ray.get(task)
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, UserError):
+                raise error.cause from None
+            raise
+        except ray.exceptions.RaySystemError as error:
+            raise UserError(f"A node of the cluster cannot run this project: {error}") from None
+
+    def _connect(self) -> Any:
+        import ray
+
+        try:
+            if self._address != "auto":
+                # Ray itself would retry for minutes.
+                socket.create_connection(_host_and_port(self._address), SECONDS_TO_CONNECT).close()
+            return ray.init(address=self._address, runtime_env={"env_vars": SWITCHES}).address_info
+        except (OSError, RuntimeError) as error:
+            raise UserError(
+                f"Cannot join the Ray cluster at {self._address}: {error}\n"
+                "Run this on one of its nodes, or add --address local to use this machine alone."
+            ) from None
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or set(host) & set("/@") or not port.isdecimal() or int(port) > 65535:
+        raise UserError(
+            f"--address takes HOST:PORT of a cluster's head, auto or local, not {redact(address)}."
+        )
+    return host.strip("[]"), int(port)
+
+
+def _needs(share: Share) -> dict[str, Any]:
+    return {"num_cpus": share.cpus, "num_gpus": share.gpus}
+
+
+def _on(node: dict[str, Any]) -> dict[str, Any]:
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    # Soft, since the node may be pre-empted at this very moment.
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)}
+
+
+def _open_and_call(parcel: Any) -> object:
+    return parcel.open()()
+
+
+def _launch_config() -> dict[str, Any]:
+    """Ray has no call that tells what its autoscaler may add."""
+    import yaml
+
+    file = Path(LAUNCH_CONFIG).expanduser()
+    return yaml.safe_load(file.read_text()) if file.exists() else {}
+
+
+def _look_for(store: Store, name: str) -> None:
+    try:
+        if store.size(name) is None:
+            raise StorageError("what it has at that path is not the same folder.")
+        own = f"{name}-{uuid.uuid4().hex}"
+        store.write(own, b"")
+        store.delete(own)
+    except StorageError as error:
+        raise UserError(
+            f"The node {socket.gethostname()} cannot use the workspace {store}: {error}\n"
+            "Give --workspace a folder that all nodes share, or an s3:// address that all may write to."
+        ) from None

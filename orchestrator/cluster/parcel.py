@@ -1,0 +1,37 @@
+"""Sending our objects to workers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ray import cloudpickle
+
+from orchestrator.core.code import code_digest
+from orchestrator.core.index import claim_package_names
+from orchestrator.runner.jobs import Job, Learn, Outcome
+
+
+class Parcel:
+    """Opaque to Ray, which would otherwise copy, print and store what is inside."""
+
+    def __init__(self, content: Any) -> None:
+        self._pickled = cloudpickle.dumps(content)
+
+    def __repr__(self) -> str:
+        return "Parcel"
+
+    def open(self) -> Any:
+        claim_package_names()  # Ray puts the driver's folder first on a worker's path
+        return cloudpickle.loads(self._pickled)
+
+
+def refuse_other_code(jobs: Iterable[Job]) -> Outcome | None:
+    """A user's stages travel by value. Ours the worker imports, and its copy may not be the driver's."""
+    for link in (link for job in jobs if isinstance(job, Learn) for link in job.links):
+        kind = type(link.stage)
+        if kind.__module__.startswith("models.") and code_digest(kind) != link.code:
+            return Outcome(
+                "fatal",
+                error=f"A worker's code of {link.name} ({kind.__module__}) is not the code that this sweep "
+                "started with. It was edited since, or a node has another version; `ray up` syncs them.",
+            )
+    return None
