@@ -188,14 +188,14 @@ class Store:
         with self._access("delete", name) as (filesystem, path), suppress(FileNotFoundError):
             filesystem.delete_dir(path)
 
-    def local_path(self, name: str, size: int) -> Path:
+    def local_path(self, name: str, size: int | None = None) -> Path:
         """A path that can be memory-mapped. A remote file, which must be immutable, reaches a node once."""
         from filelock import FileLock
 
         target = self.local_folder / name
 
         def is_whole() -> bool:
-            return target.exists() and target.stat().st_size == size
+            return target.exists() and size in (None, target.stat().st_size)
 
         if not self.is_local and not is_whole():
             with self._access("fetch", name) as (filesystem, path):
