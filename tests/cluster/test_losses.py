@@ -1,0 +1,27 @@
+"""How often a job may lose its worker."""
+
+import pytest
+
+from orchestrator import Sweep
+from orchestrator.runner.jobs import Outcome
+from orchestrator.runner.scheduler import Scheduler
+from tests.toys import toy_study
+
+
+@pytest.mark.parametrize(
+    ("state", "advances", "attempts"), [("lost", False, 3), ("lost", True, 9), ("evicted", False, 9)]
+)
+def test_only_crashes_at_one_place_use_up_a_jobs_retries(toy_data, workspace, state, advances, attempts):
+    design = Sweep(toy_study(), toy_data, workspace=workspace).design()
+    job = design.final_job(design.folds[0], {}, 0)
+    scheduler = Scheduler(design.store, [design.chains], lambda _: None, lambda _: None)
+    ticket = scheduler.tasks.start(scheduler.obtain(job))
+    scheduler.tasks.advance()
+
+    count = 0
+    while count < 9 and (pack := scheduler.take(on_images=False, limit=1)):
+        count += 1
+        design.store.write_json(f"progress/{job.key}.json", count / 10 if advances else 0.1)
+        scheduler.finish(pack, [Outcome(state, error="gone")])
+    assert count == attempts
+    assert (ticket.done and ticket.value.state) == ("failed" if attempts == 3 else False)
