@@ -1,0 +1,57 @@
+"""SAE (Kodirov et al. 2017): a linear autoencoder with tied weights, whose code is the class vector.
+
+The equation is that of the authors' code (Elyorcv/SAE). Scaling each feature vector to unit length is our
+choice. With `space` validated, expect more than the row that the DSEN paper prints.
+"""
+
+from typing import Literal
+
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+
+from models.geometry import Scorer, chunks, unit
+from orchestrator.training.context import Context, Problem
+from orchestrator.training.stages import Solved
+
+Space = Literal["features", "attributes"]
+
+
+def sylvester(left: Tensor, right: Tensor, target: Tensor) -> Tensor:
+    """The shortest W with left W + W right = target, for positive semi-definite `left` and `right`."""
+    (p, P), (q, Q) = torch.linalg.eigh(left), torch.linalg.eigh(right)
+    sums = p[:, None] + q
+    # Both may be singular: there are often fewer classes than attributes, and features that never fire.
+    return P @ torch.where(sums > 1e-8 * sums.max(), P.T @ target @ Q / sums, 0) @ Q.T
+
+
+class Autoencoder(Scorer):
+    """W (A, D) encodes and W' decodes. Classes are matched by cosine, in either space."""
+
+    def __init__(self, problem: Problem, space: Space) -> None:
+        super().__init__(problem, unit(problem.vectors))
+        self.space = space
+        self.W = nn.Buffer(torch.zeros(problem.n_attributes, problem.n_features))
+
+    def scores(self, x: Tensor) -> Tensor:
+        if self.space == "features":
+            return unit(x) @ unit(self.a @ self.W).T
+        return unit(x @ self.W.T) @ self.a.T
+
+
+class SAE(Solved):
+    """Minimises ‖X - W'S‖² + λ ‖WX - S‖², so S S' W + λ W X X' = (1 + λ) S X'. Samples are columns."""
+
+    λ: PositiveFloat = 0.2
+    space: Space = "features"
+
+    def build(self, problem: Problem) -> Autoencoder:
+        return Autoencoder(problem, self.space)
+
+    def solve(self, model: Autoencoder, context: Context) -> None:
+        A, D = model.W.shape
+        gram = model.W.new_zeros(A + D, A + D, dtype=torch.float64)
+        for x, y in chunks(context, unit):
+            both = torch.cat([model.a[y], x], dim=1).double()
+            gram += both.T @ both
+        model.W.copy_(sylvester(gram[:A, :A], self.λ * gram[A:, A:], (1 + self.λ) * gram[:A, A:]))

@@ -1,0 +1,90 @@
+"""The comparison rows of the DSEN paper's Tables 4 and 5, on fixed features, and its Figure 4."""
+
+from dataclasses import replace
+from typing import Any
+
+from models.baselines.cav import CAV
+from models.baselines.cdl import CDL
+from models.baselines.cmt import CMT
+from models.baselines.kl import KL
+from models.baselines.psr import PSR
+from models.baselines.sae import SAE
+from models.baselines.sezsl import SEZSL
+from models.baselines.sync import SYNC
+from models.dsen.supervised import Supervised
+from models.generated import Classifier
+from models.offset import Offset
+from orchestrator.core.space import Distribution, choice, log_uniform, uniform
+from orchestrator.core.stage import Stage
+from orchestrator.core.study import Method, Round, Situation, Study
+from orchestrator.training.stages import Solved
+from search_spaces.common import default_backbone, is_small
+from search_spaces.dsen import dsen
+
+RATES = log_uniform(3e-4, 1e-2)
+DECAYS = log_uniform(1e-6, 1e-3)
+
+
+def _row(
+    name: str, situation: Situation, stage: Stage, small: dict[str, Any], **space: Distribution
+) -> Study:
+    """One stage and the offset. `small` is what a laptop's run changes."""
+    stage = stage.replace(**small) if is_small(situation) else stage
+    method = Method(name, {"backbone": default_backbone(situation), name: stage, "offset": Offset()})
+    study = Study(method, [Round(name, {f"{name}.{field}": values for field, values in space.items()})])
+    return replace(study, seeds=1) if isinstance(stage, Solved) else study
+
+
+def sae(situation: Situation) -> Study:
+    return _row("sae", situation, SAE(), {}, λ=log_uniform(0.01, 100), space=choice("features", "attributes"))
+
+
+def cav(situation: Situation) -> Study:
+    small, distances = {"steps": 400, "hidden": 512}, choice("cosine", "euclidean")
+    return _row("cav", situation, CAV(), small, lr=RATES, weight_decay=DECAYS, distance=distances)
+
+
+def cmt(situation: Situation) -> Study:
+    small, widths = {"steps": 400, "hidden": 256}, choice(128, 256, 512, 1024)
+    return _row("cmt", situation, CMT(), small, lr=RATES, weight_decay=DECAYS, hidden=widths)
+
+
+def sync(situation: Situation) -> Study:
+    """Most of the authors' grids, which are 2^-24 to 2^-9 for λ and 2^-5 to 2^5 for 1 / σ²."""
+    space = {"weight_decay": log_uniform(2**-22, 2**-12), "σ": log_uniform(2**-1, 2**2.5)}
+    return _row("sync", situation, SYNC(), {"steps": 400}, lr=log_uniform(0.01, 0.3), **space)
+
+
+def kl(situation: Situation) -> Study:
+    space = {"σ": log_uniform(0.4, 2), "λ": log_uniform(0.3, 10)}
+    return _row("kl", situation, KL(), {"steps": 200}, lr=RATES, **space)
+
+
+def cdl(situation: Situation) -> Study:
+    weights = dict.fromkeys(("λ", "α", "β"), log_uniform(0.01, 10))
+    spaces = choice("v", "a", "s", "va", "vs", "as", "vas")
+    return _row("cdl", situation, CDL(), {}, γ=log_uniform(0.01, 1), spaces=spaces, **weights)
+
+
+def psr(situation: Situation) -> Study:
+    space = {"τ": uniform(-0.1, 0.3), "λ1": log_uniform(0.3, 10), "λ2": log_uniform(0.01, 3)}
+    return _row("psr", situation, PSR(), {"steps": 300, "hidden": 256}, lr=RATES, **space)
+
+
+def sezsl(situation: Situation) -> Study:
+    generator, classifier = SEZSL(), Classifier()
+    if is_small(situation):
+        generator = generator.replace(steps=300, hidden=256)
+        classifier = classifier.replace(steps=300, per_class=100)
+    backbone = default_backbone(situation)
+    stages = {"backbone": backbone, "generator": generator, "classifier": classifier, "offset": Offset()}
+    space = {f"generator.{name}": log_uniform(0.01, 1) for name in ("λ_R", "λ_c", "λ_reg", "λ_E")}
+    space |= {"generator.lr": log_uniform(3e-4, 3e-3), "classifier.lr": log_uniform(3e-4, 3e-3)}
+    return Study(Method("sezsl", stages), [Round("generator", space)])
+
+
+def dsen_fsl(situation: Situation) -> Study:
+    """Frozen DSEN's study, with the other kind of heads."""
+    study = dsen(replace(situation, frozen=True))
+    stages = {**study.method.stages, "heads": Supervised(**dict(study.method.stages["heads"]))}
+    return replace(study, method=Method("dsen_fsl", stages))
