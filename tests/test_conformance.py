@@ -1,0 +1,112 @@
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from models.offset import Offset
+from orchestrator.core.study import Method, Study
+from orchestrator.testing import TIMES_CHANCE, Conformance
+from orchestrator.training.device import threads
+from orchestrator.training.recipe import Phase, Recipe, Update, adam
+from search_spaces import METHODS
+from search_spaces.common import default_backbone
+from tests.toys import Linear, Projection
+
+ROOT = Path(__file__).parents[1]
+TUTORIAL = (ROOT / "docs/adding-a-method.md").read_text()
+# Taken literally, Eq. 7 erodes the unseen embeddings. That is why it is not the default reading.
+WEAK = {"dsen_paper": 1.5}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with threads(1):
+        yield tmp_path_factory.mktemp("conformance")
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_conforms(name, shared):
+    Conformance(name, shared).check_all(WEAK.get(name, TIMES_CHANCE))
+
+
+class Faulty(Linear):
+    """A sound method, but for the one `fault`."""
+
+    def build(self, problem):
+        model = Projection(problem)
+        if self.fault == "unsaved":
+            noise = torch.randn(problem.n_features)
+            model.linear.register_forward_pre_hook(lambda _, inputs: inputs[0] + noise)
+        return model
+
+    def recipe(self, model, context):
+        calls = []
+
+        def loss(batch):
+            calls.append(None)
+            factor = {"blind": 0, "counter": len(calls), "numpy": 1 + np.random.rand()}.get(self.fault, 1)
+            return factor * F.cross_entropy(model(batch.features).seen, batch.labels)
+
+        return Recipe([Phase(self.steps, [Update("total", loss, adam(model.parameters(), self.lr))])], 32)
+
+
+def suite_of(stage, workspace):
+    def study(situation):
+        stages = {"backbone": default_backbone(situation), "linear": stage, "offset": Offset()}
+        return Study(Method("toy", stages))
+
+    return Conformance(study, workspace)
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "complaint"),
+    [
+        ("blind", "learns", "15 is needed"),
+        ("counter", "resumes", "weight.* after linear was resumed"),
+        ("numpy", "packs", "weight.* when linear shared a worker"),
+        ("unsaved", "reloads", "linear answers differently"),
+    ],
+)
+def test_each_check_catches_its_fault(fault, check, complaint, shared):
+    getattr(suite_of(Faulty(steps=300), shared), check)()
+    with pytest.raises(AssertionError, match=complaint):
+        getattr(suite_of(Faulty(steps=300, fault=fault), shared), check)()
+
+
+def test_a_stage_that_raises_shows_its_error(shared):
+    with pytest.raises(AssertionError, match="the toy broke"):
+        suite_of(Linear(fault="exception"), shared).check_all()
+
+
+@pytest.fixture
+def tutorial(tmp_path, monkeypatch):
+    """The tutorial's test, in a folder that holds its method."""
+    method, test = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
+    (tmp_path / "cosine.py").write_text(method)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    exec(test, namespace := {})
+    return namespace["test_cosine"]
+
+
+def test_the_tutorials_method_conforms(tutorial, shared):
+    tutorial(shared)
+    assert list(shared.glob("artifacts/head-*/manifest.json"))
+
+
+@pytest.mark.slow
+def test_the_tutorials_command_runs(tutorial, toy_data, new_workspace, monkeypatch):
+    (command,) = re.findall(r"^python (.*)", TUTORIAL, re.MULTILINE)
+    Path("my-data").symlink_to(toy_data)
+    workspace = new_workspace("runs")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    done = subprocess.run([sys.executable, *shlex.split(command)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "head.scale" in done.stdout
+    assert list(workspace.glob("studies/cosine*/*/result.json"))
