@@ -5,7 +5,7 @@ from typing import Any
 
 from models.dsen import FineTune, Gate, Heads
 from models.offset import Offset
-from orchestrator.core.space import Distribution, log_uniform, uniform
+from orchestrator.core.space import Distribution, choice, log_uniform, uniform
 from orchestrator.core.stage import Stage
 from orchestrator.core.study import Method, Round, Situation, Study
 from search_spaces.common import default_backbone, is_small
@@ -32,9 +32,11 @@ def _study(
 
     rounds = [Round("heads", {**space, "heads.λ2": log_uniform(0.1, 10), "heads.α": log_uniform(0.01, 3)})]
     if not situation.frozen:
-        stages["finetune"] = second = FineTune(**finetune)
-        rates = log_uniform(min(second.lr, 1e-5) / 3, max(second.lr, 3e-4))
-        rounds.append(Round("finetune", {"finetune.λ2": log_uniform(0.03, 10), "finetune.lr": rates}))
+        stages["finetune"] = FineTune(**finetune)
+        space = {"finetune.λ2": log_uniform(0.1, 10), "finetune.lr": log_uniform(3e-6, 1e-3)}
+        # Statistics of small batches can undo a pretrained backbone, so the second trial keeps the old ones.
+        space["finetune.batch_norm"] = choice("train", "frozen")
+        rounds.append(Round("finetune", space, starts=[{"finetune.batch_norm": "frozen"}]))
     stages["gate"] = Gate(τ=PAPER_τ.get(situation.dataset or "", 0.8))
     rounds.append(Round("gate", {"gate.τ": uniform(0, 1)}))
     return Study(Method(name, stages), rounds, objective="H", image_trials=4)

@@ -66,6 +66,9 @@ class DSEN(nn.Module):
         first, *rest = (φ(a) for φ in (self.φ_c, specific) if φ is not None)
         return sum(rest, first)
 
+    def await_transfer(self) -> None:
+        self.transferred.fill_(not (self.φ_s and self.φ_t))
+
     def transfer(self) -> None:
         """Start φ_t from the trained φ_s."""
         if not self.transferred:

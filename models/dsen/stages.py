@@ -1,7 +1,6 @@
 """DSEN's chain: heads on a fixed backbone, end-to-end fine-tuning, and the gate."""
 
-from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -52,7 +51,7 @@ class Heads(Trained):
         switches = {"φ_c": self.φ_c, "φ_s": self.φ_s, "φ_t": self.φ_t, "division": self.division}
         return DSEN(problem, self.variant, self.hidden, **switches)
 
-    def optimizer(self, model: DSEN, lr: float, backbone: Iterable[nn.Parameter] = ()) -> torch.optim.Adam:
+    def optimizer(self, model: DSEN, lr: float, backbone: dict[str, Any]) -> torch.optim.Adam:
         # φ_t gets so little gradient that Adam's coupled decay erases it.
         decay = 0.0 if self.variant == "default" else self.weight_decay
 
@@ -62,31 +61,36 @@ class Heads(Trained):
         groups = [
             {"params": of(model.φ_c, model.φ_s, model.φ_sr), "weight_decay": decay},
             {"params": of(model.φ_t), "weight_decay": decay, "lr": lr * self.φ_t_lr_factor},
-            {"params": [*of(model.head, model.p), *backbone], "weight_decay": self.weight_decay},
+            {"params": of(model.head, model.p)},
+            backbone,
         ]
-        return adam(groups, lr, betas=BETAS)
+        return adam(groups, lr, betas=BETAS, weight_decay=self.weight_decay)
+
+    def update(
+        self, model: DSEN, context: Context, lr: float, backbone_lr: float = 0.0, *, seen_only: bool = False
+    ) -> Update:
+        objective = Objective(model, self.variant, self.λ1, self.λ2, self.α)
+        optimizer = self.optimizer(model, lr, {"params": context.encoder.parameters(), "lr": backbone_lr})
+        return Update(
+            "total", lambda batch: objective(batch.features, batch.labels, seen_only=seen_only), optimizer
+        )
+
+    def phases(self, model: DSEN, context: Context, backbone_lr: float = 0.0) -> list[Phase]:
+        """The seen terms alone, then φ_t as a copy of φ_s and every term."""
+        warm_up, slower = int(self.steps * self.warm_up), self.joint_lr_factor
+        first = self.update(model, context, self.lr, backbone_lr, seen_only=True)
+        second = self.update(model, context, self.lr * slower, backbone_lr * slower)
+        schedule = constant if self.variant == "paper" else cosine
+        return [
+            Phase(warm_up, [first], constant),
+            Phase(self.steps - warm_up, [second], schedule, model.transfer),
+        ]
 
     def recipe(self, model: DSEN, context: Context) -> Recipe:
-        objective = Objective(model, self.variant, self.λ1, self.λ2, self.α)
-
-        def update(lr: float, *, seen_only: bool = False) -> Update:
-            return Update(
-                "total",
-                lambda batch: objective(batch.features, batch.labels, seen_only=seen_only),
-                self.optimizer(model, lr),
-            )
-
-        if self.variant == "released":
-            return Recipe(
-                [Phase(self.steps, [update(self.lr)], tenfold_drops(1 / 3, 2 / 3))], self.batch_size
-            )
-        warm_up = int(self.steps * self.warm_up)
-        schedule = constant if self.variant == "paper" else cosine
-        phases = [
-            Phase(warm_up, [update(self.lr, seen_only=True)], constant),
-            Phase(self.steps - warm_up, [update(self.lr * self.joint_lr_factor)], schedule, model.transfer),
-        ]
-        return Recipe(phases, self.batch_size)
+        if self.variant != "released":
+            return Recipe(self.phases(model, context), self.batch_size)
+        phase = Phase(self.steps, [self.update(model, context, self.lr)], tenfold_drops(1 / 3, 2 / 3))
+        return Recipe([phase], self.batch_size)
 
 
 class FineTune(EndToEnd):
@@ -97,6 +101,7 @@ class FineTune(EndToEnd):
     λ2: NonNegativeFloat = 1.0
     α: NonNegativeFloat | None = Field(default=None, description="None keeps the heads' value")
     lr: PositiveFloat = 1e-5
+    heads_lr: PositiveFloat = Field(default=3e-4, description="in the default variant; the others use lr")
     epochs: PositiveFloat = 30
     batch_size: PositiveInt = 16
 
@@ -104,18 +109,20 @@ class FineTune(EndToEnd):
         return _heads(problem).build(problem)
 
     def recipe(self, model: DSEN, context: Context) -> Recipe:
-        heads = _heads(context)
         model.load_state_dict(context.model("heads").state_dict())
-        objective = Objective(model, heads.variant, heads.λ1, self.λ2, heads.α if self.α is None else self.α)
-        optimizer = heads.optimizer(model, self.lr, context.encoder.parameters())
-        update = Update("total", lambda batch: objective(batch.features, batch.labels), optimizer)
-        schedule = {
-            "default": cosine,
-            "paper": constant,
-            "released": tenfold_drops(*(epoch / self.epochs for epoch in range(30, int(self.epochs), 30))),
-        }[heads.variant]
-        phase = Phase(context.steps(self.epochs, self.batch_size), [update], schedule)
-        return Recipe([phase], self.batch_size, reports=max(round(self.epochs), 1))
+        heads, steps = _heads(context), context.steps(self.epochs, self.batch_size)
+        heads = heads.replace(
+            λ2=self.λ2, α=heads.α if self.α is None else self.α, lr=self.heads_lr, steps=steps
+        )
+        if heads.variant == "default":
+            # The features move and φ_t meets no image, so it must be started from φ_s once more.
+            model.await_transfer()
+            phases = heads.phases(model, context, self.lr)
+        else:
+            drops = range(30, int(self.epochs), 30) if heads.variant == "released" else ()
+            schedule = tenfold_drops(*(epoch / self.epochs for epoch in drops))
+            phases = [Phase(steps, [heads.update(model, context, self.lr, self.lr)], schedule)]
+        return Recipe(phases, self.batch_size, reports=max(round(self.epochs), 1))
 
 
 class Gate(Threshold):

@@ -80,6 +80,7 @@ class Round:
     space: Mapping[str, Distribution]
     window: int | None = None
     prune: bool = True
+    starts: Sequence[Mapping[str, Any]] = ()  # the trials after the first, as departures from the defaults
 
 
 @dataclass(frozen=True)

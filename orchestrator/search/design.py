@@ -34,6 +34,7 @@ class Step:
     window: int
     prune: bool
     is_threshold: bool = False
+    starts: tuple[Params, ...] = ()
 
     def series(self, earlier: Params) -> str:
         return f"{slug(self.name)}-{digest(earlier)[:6]}"
@@ -175,7 +176,15 @@ class Design:
         on_images = any(stage.trains_on_images for stage in stages[first : last + 1])
         budget = max(self.study.image_trials if on_images else self.study.trials, 1)
         window = round_.window or (IMAGE_WINDOW if on_images else FEATURE_WINDOW)
-        return Step(round_.name, dict(round_.space), first, last, budget, window, round_.prune)
+        resolve = self.study.method.resolve
+        starts = [
+            {resolve(path): start[path] for path in start if resolve(path) in round_.space}
+            for start in round_.starts
+        ]
+        space = dict(round_.space)
+        return Step(
+            round_.name, space, first, last, budget, window, round_.prune, starts=tuple(filter(None, starts))
+        )
 
     def given(self, fold: Fold) -> Params:
         """The settings that the fold starts from."""
@@ -228,6 +237,7 @@ class Design:
                 entries |= {f"{name}.{key}": value for key, value in stage.identity().items()}
         for place, step in enumerate(self.steps, 1):
             entries[f"round {step.name}"] = f"number {place}, window {step.window}, pruning {step.prune}"
+            entries |= {f"trial {n} of round {step.name}": start for n, start in enumerate(step.starts, 1)}
             entries |= {f"{path} in round {step.name}": repr(values) for path, values in step.space.items()}
         return entries
 

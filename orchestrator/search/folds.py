@@ -89,7 +89,8 @@ class FoldSearch:
         design, fold, series = self._design, self._fold, step.series(earlier)
         objective, stored = objective_of(design, step), stored_trials(design, fold, step, earlier)
         settings = design.settings(earlier)
-        space, first_trials = step.space, [{path: settings[path] for path in step.space}]
+        space, defaults = step.space, {path: settings[path] for path in step.space}
+        first_trials = [defaults, *(defaults | start for start in step.starts)]
         if step.is_threshold and len(stored) < step.budget:
             space, exact = yield from self._threshold_space(step, earlier)
             first_trials.append(exact)
