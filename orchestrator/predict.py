@@ -1,6 +1,5 @@
 """Name the classes of images with a model that a sweep left."""
 
-import csv
 import json
 import sys
 from argparse import ArgumentParser, Namespace
@@ -46,25 +45,25 @@ def print_json(answers: Answers) -> None:
     )
 
 
-def rows(answers: Answers) -> list[tuple[str, str, str, str, str]]:
-    return [("path", "rank", "class", "score", "kind")] + [
-        (path, str(rank), guess.name, f"{guess.score:.4f}", "seen" if guess.seen else "unseen")
+def rows(answers: Answers) -> list[dict[str, object]]:
+    return [
+        {"path": path, "rank": rank, "class": guess.name, "score": round(guess.score, 4)}
+        | {"kind": "seen" if guess.seen else "unseen"}
         for path, top in answers
         for rank, guess in enumerate(top, 1)
     ]
 
 
 def print_csv(answers: Answers) -> None:
-    from orchestrator.core.text import spreadsheet_text
+    from orchestrator.reports.formats.spreadsheet import records
 
-    csv.writer(sys.stdout, lineterminator="\n").writerows(
-        (spreadsheet_text(path), rank, spreadsheet_text(name), *rest)
-        for path, rank, name, *rest in rows(answers)
-    )
+    print(records(rows(answers)), end="")
 
 
 def print_table(answers: Answers) -> None:
-    table = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows(answers)]
+    listed = rows(answers)
+    texts = [map(str, row) for row in [*listed[:1], *(row.values() for row in listed)]]
+    table = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in texts]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

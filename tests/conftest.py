@@ -56,6 +56,13 @@ def toy_data(tmp_path_factory):
     return write_features(tmp_path_factory.mktemp("data") / "toy")
 
 
+@pytest.fixture(autouse=True)
+def _no_figures_on_runs(request, monkeypatch):
+    """Drawing them takes longer than a toy sweep does."""
+    if not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr("orchestrator.tracking.attachments.write_files", lambda *_: None)
+
+
 def pytest_collection_modifyitems(items):
     needing_gpu = [item for item in items if item.get_closest_marker("gpu")]
     if needing_gpu:

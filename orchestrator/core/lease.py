@@ -39,6 +39,10 @@ class Lease:
             return False
         if not self._folder.store.is_local:
             return time.time() - holder["time"] < HEARTBEAT_SECONDS * MISSED_HEARTBEATS
+        return self.is_held_here()
+
+    def is_held_here(self) -> bool:
+        """By a process that shares this machine's copy of MLflow's database."""
         try:
             with FileLock(self._lock_path, timeout=0):
                 return False

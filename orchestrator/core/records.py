@@ -135,6 +135,12 @@ class StudyFolder:
     def fold(self, fold: str) -> dict[str, Any]:
         return self.read(f"folds/{slug(fold)}")
 
+    def folds(self) -> list[dict[str, Any]]:
+        return [
+            self.read(f"folds/{name.removesuffix('.json')}")
+            for name in self.store.files(f"{self.path}/folds")
+        ]
+
     def save_fold_result(self, fold: str, result: FoldResult) -> None:
         self.write(f"results/{slug(fold)}", result.model_dump())
         self.write(f"folds/{slug(fold)}", {**self.fold(fold), "finished": True})

@@ -59,8 +59,9 @@ def design_rows(selection: Selection, options: Sweep, *, dry: bool) -> tuple[lis
     settings = {name: _own_settings(name, options) for name in names}
     for path in options.set:
         if not any(path in own for own in settings.values()):
-            settings[names[-1]][path] = options.set[path]
-            replace(options, study=names[-1], set=settings[names[-1]]).design(dry=True)  # raises, with hints
+            # It raises, with hints from the paper's own method if that is among the rows.
+            own_method = [name for name in names if name.split("_")[0] == selection.paper.method]
+            replace(options, study=min(own_method or names, key=len), set={}).draft().method.resolve(path)
     shelf, designs, skipped = Shelf(), [], {}
     for name in names:
         try:

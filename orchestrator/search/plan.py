@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from orchestrator.cluster.compute import Compute
@@ -18,6 +18,7 @@ from orchestrator.search.design import Design, trains_on_images
 from orchestrator.search.folds import objective_of, stored_trials
 from orchestrator.training.stages import EndToEnd
 
+SHORT_JOB_SECONDS, SHORT_JOBS_A_PACK = 0.05, 8
 JPEG_BYTES_A_PIXEL = 0.8  # of the short side squared; generous for photographs at the shards' quality
 
 
@@ -125,7 +126,12 @@ def make_plans(
     shares = {False: hardware.for_features()}
     if on_images := [design for design in designs if trains_on_images(design.study.method)]:
         shares[True] = _image_share(on_images, hardware, workers)
-    return [_plan(_Work(design, counted), compute, hardware, shares, one_process) for design in designs]
+    plans = [_plan(_Work(design, counted), compute, hardware, shares, one_process) for design in designs]
+    # Jobs so short that Tune's round trip would show travel together on CPUs too.
+    longest = max((seconds for plan in plans for seconds in plan.job_seconds.values()), default=0.0)
+    if not hardware.gpus and not one_process and longest < SHORT_JOB_SECONDS:
+        shares[False] = replace(shares[False], pack=SHORT_JOBS_A_PACK)
+    return plans
 
 
 def _plan(
@@ -202,8 +208,11 @@ def _changes(design: Design) -> list[str]:
     if not versions or design.folder.version in {each.version for each in versions}:
         return []
     before, now = versions[-1].read("study")["definition"], design.definition
+    # A stage that came or went is one change, not one for each of its fields.
+    stages = [{key.split(".")[0] for key in each if "." in key} for each in (before, now)]
+    lone = tuple(f"{name}." for name in stages[0] ^ stages[1])
     return [
         f"{key}: {before.get(key, 'absent')} -> {now.get(key, 'absent')}"
         for key in dict.fromkeys([*before, *now])
-        if before.get(key) != now.get(key)
+        if before.get(key) != now.get(key) and not key.startswith(lone)
     ]

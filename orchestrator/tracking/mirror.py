@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from orchestrator.core.provenance import software
 from orchestrator.core.records import FoldResult, Run, StudyFolder
+from orchestrator.tracking.attachments import attach
 from orchestrator.tracking.tracker import DATABASE, sqlite_uri
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -169,10 +170,13 @@ class Mirror:
         metrics = [Metric(key, v, stamp, 0) for key, v in scores.items() if parent.data.metrics.get(key) != v]
         chosen = _tags({"series": result.series, **{f"chosen.{key}": v for key, v in result.params.items()}})
         self._client.log_batch(parent.info.run_id, metrics, tags=[RunTag(*tag) for tag in chosen.items()])
+        current = [parent]
         for run in self._runs.values():
             tags = run.data.tags
             if (tags["kind"], tags["fold"]) == ("final", fold) and run.info.lifecycle_stage != "deleted":
                 superseded = str(tags["series"] != result.series).lower()
                 if tags.get("superseded") != superseded:
                     self._client.set_tag(run.info.run_id, "superseded", superseded)
+                current += [run] * (tags["series"] == result.series)
         self.set_fold_status(fold, "FINISHED")
+        attach(self._client, self._folder, fold, result, current)

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store, redact
+from orchestrator.tracking.attachments import SETTINGS
 from orchestrator.tracking.mirror import MlflowClient
 from orchestrator.tracking.tracker import tracking_uri
-
-SETTINGS = "settings.json"
 
 
 def replay_of_run(store: Store, run_id: str) -> bytes:

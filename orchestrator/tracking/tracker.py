@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 DATABASE = "mlflow.db"
 RETRY_SECONDS = 5.0
 SECONDS_TO_STOP = 5.0  # after an interrupt; what is left is logged by the next run
+_one_writer = threading.Lock()  # among the studies of one job: SQLite and matplotlib both want that
 
 
 def sqlite_uri(file: Path) -> str:
@@ -30,13 +31,15 @@ def tracking_uri(store: Store) -> str:
 class Tracker:
     """A context whose end marks unfinished folds as killed or failed, and waits for the queue."""
 
-    def __init__(self, folder: StudyFolder, folds: Sequence[str], warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: StudyFolder, folds: Sequence[str], warn: Callable[[str], None], ending: str = "FAILED"
+    ) -> None:
         # On this thread, since two threads that import at once can see half-made modules.
         from orchestrator.tracking.mirror import Mirror
 
         self._uri, self._warn = tracking_uri(folder.store), warn
         self._connect = lambda: Mirror(folder, self._uri)
-        self._unfinished = list(folds)
+        self._unfinished, self._ending = list(folds), ending
         self._queue: deque[Callable[[Mirror], None]] = deque()
         self._wake, self._closing = threading.Event(), threading.Event()
         self._error: str | None = None
@@ -49,7 +52,7 @@ class Tracker:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         interrupted = kind is not None and not issubclass(kind, Exception)
-        self._set_status("KILLED" if interrupted else "FAILED")
+        self._set_status("KILLED" if interrupted else self._ending)
         self._closing.set()
         self._wake.set()
         self._thread.join(SECONDS_TO_STOP if interrupted else None)
@@ -82,8 +85,9 @@ class Tracker:
             last_try = self._closing.is_set()
             try:
                 while self._queue:
-                    mirror = mirror or self._connect()
-                    self._queue[0](mirror)
+                    with _one_writer:
+                        mirror = mirror or self._connect()
+                        self._queue[0](mirror)
                     self._queue.popleft()
             except Exception as error:
                 mirror = None  # a write may have arrived unanswered, so look again at what is there

@@ -1,0 +1,34 @@
+"""Open MLflow's UI on a workspace, on this machine only."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from orchestrator.cli.command import run_command
+from orchestrator.core.defaults import default_workspace
+
+
+def open_ui(arguments: Namespace) -> None:
+    from orchestrator.core.store import Store, redact
+    from orchestrator.tracking.tracker import tracking_uri
+    from orchestrator.tracking.viewer import HOST, catch_up, check_port, serve
+
+    store = Store(arguments.workspace)
+    catch_up(store, lambda text: print(f"warning: {text}", file=sys.stderr))
+    if (uri := tracking_uri(store)).startswith("http"):
+        print(f"The runs are on the server that MLFLOW_TRACKING_URI names: {redact(uri)}")
+        return
+    check_port(arguments.port)
+    print(f"MLflow is starting at http://{HOST}:{arguments.port} (Ctrl-C stops it)", flush=True)
+    serve(store, arguments.port)
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python -m orchestrator.ui", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--workspace", default=default_workspace(), metavar="DIR", help="as for the sweep")
+    parser.add_argument("--port", type=int, default=5000, help="default: 5000")
+    arguments = parser.parse_args()
+    run_command(lambda: open_ui(arguments))
+
+
+if __name__ == "__main__":
+    main()
