@@ -49,7 +49,7 @@ class OnCluster(OnRay):
 
     def hardware(self) -> Hardware:
         """With an autoscaler, the head and the most workers that it may add."""
-        self._start()
+        self.start()
         import ray
 
         nodes = [node for node in ray.nodes() if node["Alive"]]

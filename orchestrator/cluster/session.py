@@ -51,12 +51,12 @@ class OnRay:
         return call_here(function, share)
 
     def drain(self, scheduler: Scheduler, on_images: bool, share: Share) -> None:
-        scratch = self._start()
+        scratch = self.start()
         from orchestrator.cluster.tune import run_on_tune
 
         run_on_tune(scheduler, on_images, share, scratch)
 
-    def _start(self) -> Path:
+    def start(self) -> Path:
         """Connects, once. Gives a folder for the files of Tune and Train, which nothing reads again."""
         if self._scratch:
             return self._scratch

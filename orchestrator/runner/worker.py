@@ -1,6 +1,7 @@
 """Running jobs in this process."""
 
 import gc
+import shutil
 import socket
 import time
 import traceback
@@ -33,6 +34,9 @@ from orchestrator.training.inference import Diverged, extract, predict
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.parallel import Encoder, is_leader, world_size
 from orchestrator.training.stages import EndToEnd, Solved, Trained
+
+# About two minutes of ResNet-50 on an H100, where compiling takes 40 s and saves over a quarter.
+PIXELS_WORTH_COMPILING = 500_000 * 224**2
 
 Steps = Generator[None, None, Outcome]
 _cached_network = lru_cache(1)(inputs.load_network)
@@ -129,6 +133,8 @@ class _Learning:
         else:
             assert isinstance(stage, Trained)
             training = Training(stage, self.model, self.context, self.link.seed, self._hooks(checkpoint))
+            if isinstance(self.context.encoder, Encoder) and self._compiling_pays(training):
+                self.context.encoder.compile_network()
             try:
                 finished = yield from training.run()
             except Diverged:
@@ -149,6 +155,12 @@ class _Learning:
             write_artifact(self.store, self.job.key, self._files(), **info, **described)
         checkpoint.discard()
         return Outcome("complete", curve)
+
+    def _compiling_pays(self, training: Training) -> bool:
+        assert self.pixels
+        work = training.recipe.steps * training.order.batch_size * self.pixels.size**2
+        possible = self.device.type == "cuda" and world_size() == 1 and shutil.which("gcc") is not None
+        return possible and work >= PIXELS_WORTH_COMPILING
 
     def _hooks(self, checkpoint: Checkpoint) -> Hooks:
         stage, pixels, rows, bars = self.link.stage, self.pixels, self.split.train_rows, self.job.bars

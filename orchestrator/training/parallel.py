@@ -149,8 +149,13 @@ class Encoder(nn.Module):
         super().__init__()
         self.network = network
         self._frozen_batch_norm = frozen_batch_norm
-        # In a list, or the wrapper would become a submodule and rename the weights.
+        # In lists, or the wrappers would become submodules and rename the weights.
+        self._compiled: list[Callable[[Tensor], Tensor]] = []
         self._wrapped = [_replicate(network)] if world_size() > 1 else []
+
+    def compile_network(self) -> None:
+        """For training on one worker. torch keeps the kernels on disk, so later trials start sooner."""
+        self._compiled = [torch.compile(self.network, dynamic=False)]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -164,7 +169,7 @@ class Encoder(nn.Module):
 
     def encode_share(self, images: Tensor, total: int) -> Tensor:
         if not self._wrapped:
-            return self.network(images).float()
+            return (self._compiled[0] if self._compiled else self.network)(images).float()
         with _SharingStatistics():
             features = (self._wrapped[0] if torch.is_grad_enabled() else self.network)(images)
         return gather(features.float(), total)
