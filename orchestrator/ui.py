@@ -10,7 +10,7 @@ from orchestrator.core.defaults import default_workspace
 def open_ui(arguments: Namespace) -> None:
     from orchestrator.core.store import Store, redact
     from orchestrator.tracking.tracker import tracking_uri
-    from orchestrator.tracking.viewer import HOST, catch_up, check_port, serve
+    from orchestrator.tracking.viewer import HOST, catch_up, check_port, first_page, serve
 
     store = Store(arguments.workspace)
     catch_up(store, lambda text: print(f"warning: {text}", file=sys.stderr))
@@ -18,7 +18,9 @@ def open_ui(arguments: Namespace) -> None:
         print(f"The runs are on the server that MLFLOW_TRACKING_URI names: {redact(uri)}")
         return
     check_port(arguments.port)
-    print(f"MLflow is starting at http://{HOST}:{arguments.port} (Ctrl-C stops it)", flush=True)
+    print(
+        f"MLflow is starting, until Ctrl-C, at http://{HOST}:{arguments.port}{first_page(store)}", flush=True
+    )
     serve(store, arguments.port)
 
 

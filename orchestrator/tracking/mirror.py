@@ -28,6 +28,7 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 
 STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 MAX_TAG_LENGTH = 5000
+TRAINING_EXPERIMENT = {"mlflow.experimentKind": "custom_model_development"}  # or the UI guesses
 
 
 def _key(name: str) -> str:
@@ -64,7 +65,7 @@ class Mirror:
         name = self._folder.name
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
-            return self._client.create_experiment(name, artifacts)
+            return self._client.create_experiment(name, artifacts, TRAINING_EXPERIMENT)
         if experiment.lifecycle_stage == "deleted":  # its name cannot be used again
             self._client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id

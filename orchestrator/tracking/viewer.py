@@ -13,7 +13,7 @@ from orchestrator.core.store import MARKER, Store
 from orchestrator.tracking.tracker import Tracker, tracking_uri
 
 HOST = "127.0.0.1"  # the UI has no authentication
-LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
 
 
 def catch_up(store: Store, warn: Callable[[str], None]) -> None:
@@ -34,6 +34,17 @@ def catch_up(store: Store, warn: Callable[[str], None]) -> None:
                     tracker.finish_fold(fold, result)
 
 
+def first_page(store: Store) -> str:
+    """The newest study's runs, in the UI's view for model training, which is not its default."""
+    from orchestrator.tracking.mirror import MlflowClient
+
+    studies = list(StudyFolder.all(store))
+    experiment = studies and MlflowClient(tracking_uri(store)).get_experiment_by_name(studies[-1].name)
+    return (
+        f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning" if experiment else ""
+    )
+
+
 def check_port(port: int) -> None:
     try:
         socket.create_server((HOST, port)).close()
@@ -46,5 +57,6 @@ def serve(store: Store, port: int) -> NoReturn:
     # In the environment, since a command line is public and a database's address may hold a password.
     environment = {**os.environ, **LEAN, "MLFLOW_BACKEND_STORE_URI": tracking_uri(store)}
     options = ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    options += ["--uvicorn-opts", "--no-access-log"]
     options += ["--default-artifact-root", str(store.local_folder / "mlflow-artifacts")]
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], environment)
