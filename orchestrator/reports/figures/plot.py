@@ -96,7 +96,7 @@ def legend_below(figure: Figure, across: int = 5) -> None:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     look: dict[str, Any] = {"ncols": min(across, len(entries)), "frameon": False, "fontsize": 9}
-    figure.legend(list(entries.values()), list(entries), loc="outside lower center", **look)
+    figure.legend(list(entries.values()), list(entries), loc="outside lower center", columnspacing=1, **look)
 
 
 def legend_label(name: str, limit: int = 32) -> str:
