@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from models.scaling import Standardise
+from models.scaling import ROWS_AT_ONCE, Standardise
 from orchestrator.core.errors import UserError
 from orchestrator.core.stage import Stage
 from orchestrator.training.context import Context, Problem
@@ -20,7 +20,6 @@ from orchestrator.training.recipe import Batch, Phase, Recipe, Update, adam, cos
 from orchestrator.training.stages import Scores, Trained
 
 GENERATOR = "generator"
-ROWS_AT_ONCE = 4096
 
 
 class FeatureGenerator(nn.Module, ABC):

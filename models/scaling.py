@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+ROWS_AT_ONCE = 1024  # a second copy of DomainNet's features would take gigabytes
+
 
 class Standardise(nn.Module):
     """Centres rows (N, width) and gives their entries a mean variance of 1. Until fitted it does nothing.
@@ -17,7 +19,8 @@ class Standardise(nn.Module):
 
     def fit(self, rows: Tensor) -> None:
         self.mean.copy_(rows.mean(0))
-        spread = (torch.linalg.vector_norm(rows - self.mean, dim=1).square().mean() / rows.shape[1]).sqrt()
+        squares = torch.stack([(part - self.mean).square().sum() for part in rows.split(ROWS_AT_ONCE)])
+        spread = (squares.sum() / rows.numel()).sqrt()
         self.scale.copy_(torch.where(spread > 0, spread, 1))
 
     def forward(self, rows: Tensor) -> Tensor:

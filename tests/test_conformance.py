@@ -23,6 +23,9 @@ TUTORIAL = (ROOT / "docs/adding-a-method.md").read_text()
 # Taken literally, Eq. 7 erodes the unseen embeddings. That is why it is not the default reading.
 WEAK = {"dsen_paper": 1.5}
 
+# They refuse a frozen backbone, and their stages are those of cumix, cocoa_s1 and fclswgan.
+NEED_A_BACKBONE = {"cumix_fclswgan", "rot_fclswgan"}
+
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
@@ -30,7 +33,7 @@ def shared(tmp_path_factory):
         yield tmp_path_factory.mktemp("conformance")
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in NEED_A_BACKBONE])
 def test_every_method_conforms(name, shared):
     Conformance(name, shared).check_all(WEAK.get(name, TIMES_CHANCE))
 

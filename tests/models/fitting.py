@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.stages import Solved
+from tests.toys import make_context
 
 
 def fit(stage, context):
@@ -19,3 +22,16 @@ def fit(stage, context):
 def unit_rows(rows):
     rows = np.asarray(rows, dtype=float)
     return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
+def linear_world(domains=1):
+    """A Context whose mean features are linear in the class vector and the domain, and that function."""
+    context = make_context(seen=20, rows=400, domains=domains)
+    random = torch.Generator().manual_seed(1)
+    mapping, shifts = (torch.randn(rows, context.n_features, generator=random) for rows in (4, domains))
+
+    def mean(vectors, domain_ids):
+        return 2 * vectors @ mapping + 2 * shifts[domain_ids]
+
+    features = mean(context.seen_vectors[context.labels], context.domains) + 0.3 * context.features
+    return replace(context, load_features=lambda: features), mean

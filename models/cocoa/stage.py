@@ -1,0 +1,122 @@
+"""COCOA's second stage: Eq. 3 and 4 on the first stage's features."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from models.cocoa.coordinates import Coordinates
+from models.cocoa.network import Discriminator, Generator
+from models.compatibility import Compatibility, Projector
+from models.scaling import ROWS_AT_ONCE
+from orchestrator.core.errors import UserError
+from orchestrator.core.stage import Stage
+from orchestrator.training.context import Context, Problem
+from orchestrator.training.exhibits import generated_sample
+from orchestrator.training.recipe import Batch, Phase, Recipe, Update, adam
+from orchestrator.training.stages import Trained
+
+ENCODER = "encoder"
+BETAS = (0.0, 0.9)
+
+
+def discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:
+    """Eq. 3, from D's scores."""
+    return (1 - real).relu().mean() + (1 + fake).relu().mean()
+
+
+def generator_loss(fake: Tensor, logits: Tensor, labels: Tensor, λ_G: float) -> Tensor:
+    """Eq. 4, from D's scores and the logits a' p(f) of generated features."""
+    return -fake.mean() + λ_G * F.cross_entropy(logits, labels)
+
+
+class GAN(Trained):
+    """The paper gives no sizes, rates or λ_G, so all values are ours.
+
+    With σ = 0, B_lr_factor = 1, a_length = 1 and components = None, none of our additions is left.
+    """
+
+    capturable = True
+    scores = False
+
+    λ_G: NonNegativeFloat = 0.1
+    domain_context: bool = True  # without it G is the ablation S2
+    domains_in_D: bool = True
+    context_as_input: bool = False
+    spectral_norm: bool = True
+    # With about as many seen classes as entries in a class vector, G could fit them all and generalise to
+    # none. Noise on its class vectors, σ times their own spread, acts as a ridge penalty.
+    σ: NonNegativeFloat = 3.0
+    a_length: PositiveFloat = 2.0  # of the centred class vectors in D's projection term
+    components: PositiveInt | None = 512  # None keeps the features' own axes
+    whitening: float = Field(default=0.5, ge=0, le=1)
+    hidden: PositiveInt = 2048
+    blocks: PositiveInt = 1
+    noise: PositiveInt = 256
+    embedding: PositiveInt = 32
+    lr: PositiveFloat = 2e-4
+    B_lr_factor: PositiveFloat = 0.3  # for the weights of G's estimators
+    D_lr_factor: PositiveFloat = 2.0
+    D_steps: PositiveInt = 1
+    steps: PositiveInt = 4000
+    batch_size: int = Field(default=256, ge=4)
+
+    def check(self, earlier: Mapping[str, Stage], n_domains: int) -> None:
+        if not isinstance(earlier.get(ENCODER), Compatibility):
+            raise UserError(
+                f"COCOA's generator needs the projector of a Compatibility stage named {ENCODER}."
+            )
+
+    def build(self, problem: Problem) -> Generator:
+        coordinates = Coordinates(problem.n_features, self.components, self.whitening)
+        hidden, E = [self.hidden] * self.blocks, self.embedding * self.domain_context
+        return Generator(problem, coordinates, hidden, self.noise, E, c_in=self.context_as_input)
+
+    def generator_optimizer(self, G: Generator) -> torch.optim.Adam:
+        estimators = [p for name, p in G.named_parameters() if name.endswith(".B.weight")]
+        others = [p for name, p in G.named_parameters() if not name.endswith(".B.weight")]
+        groups = [{"params": others}, {"params": estimators, "lr": self.lr * self.B_lr_factor}]
+        return adam(groups, self.lr, betas=BETAS)
+
+    def recipe(self, model: Generator, context: Context) -> Recipe:
+        G, projector, a = model, context.model(ENCODER), context.seen_vectors
+        assert isinstance(projector, Projector)
+        G.standardise.fit(a)
+        G.coordinates.fit(context.features)
+        real = torch.cat([G.coordinates(part) for part in context.features.split(ROWS_AT_ONCE)])
+        a_D = G.standardise(a) * self.a_length / context.n_attributes**0.5
+        sizes = real.shape[1], context.n_attributes, context.n_domains, [self.hidden] * self.blocks
+        D = Discriminator(*sizes, self.embedding, spectral=self.spectral_norm).to(context.device)
+
+        def generate(batch: Batch) -> Tensor:
+            """For the real batch's classes and domains, so that D cannot win by how common a pair is."""
+            a_y = a[batch.labels]
+            return G(a_y + self.σ * G.standardise.scale * torch.randn_like(a_y), G.E_gen[batch.domains])
+
+        def judge(batch: Batch, fake: Tensor) -> tuple[Tensor, ...]:
+            """In one batch: normalised apart, real and fake would not differ in mean or scale."""
+            y, d = batch.labels.repeat(2), batch.domains.repeat(2) * self.domains_in_D
+            return D(torch.cat([real[batch.positions], fake]), a_D[y], d).chunk(2)
+
+        def L_D(batch: Batch) -> Tensor:
+            with torch.no_grad():
+                fake = generate(batch)
+            return discriminator_loss(*judge(batch, fake))
+
+        def L_G(batch: Batch) -> Tensor:
+            fake = generate(batch)
+            logits = projector.logits(G.coordinates.undo(fake))
+            return generator_loss(judge(batch, fake)[1], logits, batch.labels, self.λ_G)
+
+        updates = [
+            Update("D", L_D, adam(D.parameters(), self.lr * self.D_lr_factor, betas=BETAS), self.D_steps),
+            Update("G", L_G, self.generator_optimizer(G)),
+        ]
+        phase = Phase(self.steps, updates, lambda progress: 1 - progress)
+        return Recipe([phase], self.batch_size, balanced=True, aids=D)
+
+    def exhibits(self, model: Generator, context: Context) -> dict[str, Tensor]:
+        """For the paper's Figure 2."""
+        return generated_sample(context, model.in_domains)
