@@ -46,9 +46,9 @@ def test_the_classes_accuracies_average_to_the_reported_score(finished, s2v):
 
 
 def test_maximum_scores_count_only_unseen_samples(s2v):
-    s2v.tested = {"photo": [answers([0.95, 0.95, 0.15, 0.35])]}
+    s2v.tested = {"photo": [answers([0.95, 0.95, 0.12, 0.37])]}
     plot = confidence_plot("m", "m", {"a": s2v})
-    assert {row["from"]: row["percent"] for row in plot.data if row["percent"]} == {0.1: 50, 0.3: 50}
+    assert {row["from"]: row["percent"] for row in plot.data if row["percent"]} == {0.1: 50, 0.35: 50}
     assert plot.render("png").startswith(b"\x89PNG")
 
 

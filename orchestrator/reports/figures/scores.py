@@ -98,24 +98,31 @@ def confidence_plot(name: str, title: str, studies: Mapping[str, StoredStudy]) -
         return None
     title, data = f"{title}: maximum scores of unseen samples", []
     figure, grid = panels(title, len(folds))
-    edges, width = np.linspace(0, 1, 11), 0.084 / len(studies)
+    scores = {
+        (fold, label): np.concatenate(
+            [run.predictions.confidence[~run.is_seen] for run in study.tested[fold]]
+        )
+        for fold in folds
+        for label, study in studies.items()
+    }
+    # Among many classes every probability can be small, and would fall into the first bin.
+    highest = max(values.max() for values in scores.values())
+    top = next((limit for limit in (0.05, 0.1, 0.2, 0.3, 0.5) if highest <= limit), 1.0)
+    edges, width = np.linspace(0, top, 11), 0.084 * top / len(studies)
     for axes, fold in zip(grid, folds, strict=True):
-        for number, (label, study) in enumerate(studies.items()):
-            scores = np.concatenate(
-                [each.predictions.confidence[~each.is_seen] for each in study.tested[fold]]
-            )
-            shares = 100 * np.histogram(scores, edges)[0] / len(scores)
+        for number, label in enumerate(studies):
+            shares = 100 * np.histogram(scores[fold, label], edges)[0] / len(scores[fold, label])
             look = {"color": dots(number)["color"], "hatch": "//" * number, "edgecolor": "white"}
-            left = edges[:-1] + 0.008 + number * width
+            left = edges[:-1] + 0.008 * top + number * width
             axes.bar(left, shares, width, align="edge", label=legend_label(label), **look)
             data += [
-                {"model": label, "fold": fold, "from": round(low, 1), "to": round(high, 1), "percent": share}
+                {"model": label, "fold": fold, "from": round(low, 3), "to": round(high, 3), "percent": share}
                 for low, high, share in np.array([edges[:-1], edges[1:], shares]).T.tolist()
             ]
-        axes.set(xlabel="highest classifier probability", ylabel="unseen test samples (%)", xlim=(0, 1))
+        axes.set(xlabel="highest classifier probability", ylabel="unseen test samples (%)", xlim=(0, top))
         axes.set_title(literal(fold), fontsize=10)
     legend_below(figure)
-    used = " and ".join(study.label for study in studies.values())
+    used = " and ".join(f"{study.label} ({study.tags['data.features']})" for study in studies.values())
     caption = (
         f"Pooled over the seeds of {used}. The lower the score, the easier a sample is told to be unseen."
     )
