@@ -108,7 +108,7 @@ def _work(config: dict[str, Parcel]) -> Outcome:
         raise StageError(Outcome("failed", error=traceback.format_exc())) from None
 
 
-def run_on_train(store: Store, job: Job, share: Share, scratch: Path, mark: int) -> Outcome:
+def run_on_train(store: Store, job: Job, share: Share, scratch: Path) -> Outcome:
     """Checkpoints go through the store under the job's key, and the scheduler decides on retries.
 
     A pruned trial ends its own loop: if Tune stopped it, Train's placement group would leak.
@@ -120,7 +120,7 @@ def run_on_train(store: Store, job: Job, share: Share, scratch: Path, mark: int)
         scaling_config=ScalingConfig(
             num_workers=share.workers,
             use_gpu=share.gpus > 0,
-            resources_per_worker={"CPU": share.cpus, "GPU": share.gpus, "memory": mark},
+            resources_per_worker={"CPU": share.cpus, "GPU": share.gpus},
         ),
         run_config=RunConfig(
             name=f"{job.key}-{uuid.uuid4().hex[:6]}",
@@ -129,7 +129,7 @@ def run_on_train(store: Store, job: Job, share: Share, scratch: Path, mark: int)
         ),
     )
     try:
-        # Train's cleaner needs the dashboard, and else stalls every trial for 12 s. We clean by `mark`.
+        # Train's cleaner needs the dashboard, and else stalls every trial for 12 s. The driver cleans up.
         with mock.patch.object(data_parallel_trainer, "PlacementGroupCleanerCallback", ControllerCallback):
             return trainer.fit().return_value
     except WorkerGroupError as error:

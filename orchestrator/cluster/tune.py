@@ -10,18 +10,19 @@ from typing import Any
 import ray
 import torch
 from ray import tune
+from ray._private import state
+from ray.core.generated.gcs_pb2 import PlacementGroupTableData
 from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup
 
 from orchestrator.cluster.parcel import Parcel, refuse_other_code
 from orchestrator.cluster.resources import Share
-from orchestrator.core.hashing import derive_seed
 from orchestrator.runner.jobs import Outcome
 from orchestrator.runner.scheduler import Entry, Scheduler
 from orchestrator.runner.worker import run_pack
 from orchestrator.training.device import default_device
 
-SECONDS_BETWEEN_LOOKS = 5.0  # at how far image stages have come
+SECONDS_BETWEEN_LOOKS = 5.0  # for orphaned workers, and at how far image stages have come
 
 
 class PackRunner(tune.Trainable):
@@ -29,11 +30,11 @@ class PackRunner(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        store, jobs, share, scratch, mark = self.config["pack"].open()
+        store, jobs, share, scratch = self.config["pack"].open()
         if jobs[0].on_images:
             from orchestrator.cluster.train import run_on_train
 
-            outcomes = [run_on_train(store, jobs[0], share, scratch, mark)]
+            outcomes = [run_on_train(store, jobs[0], share, scratch)]
         elif refusal := refuse_other_code(jobs):
             outcomes = [refusal] * len(jobs)
         else:
@@ -42,16 +43,17 @@ class PackRunner(tune.Trainable):
         return {"outcomes": Parcel(outcomes), "done": True}
 
 
-def _mark(trial_id: str) -> int:
-    """A few megabytes that a trial's Train workers reserve, by which their placement group is recognised."""
-    return (1 << 20) + derive_seed(trial_id) % (1 << 22)
-
-
-def _release_workers(trial_id: str) -> None:
+def _release_orphans() -> None:
     """A Train controller that is killed leaves its group reserved, and the next trial would wait for ever."""
-    for identifier, group in ray.util.placement_group_table().items():
-        if group["state"] != "REMOVED" and group["bundles"][0].get("memory") == _mark(trial_id):
-            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(identifier)))
+    job = ray.get_runtime_context().get_job_id()
+    # The public table does not say who made a group.
+    for entry in state.state._connect_and_get_accessor().get_placement_group_table():
+        group = PlacementGroupTableData.FromString(entry)
+        if group.state == group.REMOVED or group.creator_job_id.hex() != job:
+            continue
+        creator = ray.ActorID(group.creator_actor_id)
+        if not creator.is_nil() and state.actors(creator.hex()).get("State", "DEAD") == "DEAD":
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
 
 
 class _Dispatcher(Searcher):
@@ -75,7 +77,7 @@ class _Dispatcher(Searcher):
             return None if self._running else Searcher.FINISHED
         self._running[trial_id] = pack
         jobs = [entry.job for entry in pack]
-        return {"pack": Parcel((scheduler.store, jobs, share, self._scratch, _mark(trial_id)))}
+        return {"pack": Parcel((scheduler.store, jobs, share, self._scratch))}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The callback has the whole story, errors included."""
@@ -92,11 +94,11 @@ class _Dispatcher(Searcher):
         try:
             while self._finished:
                 trial_id, outcomes = self._finished.pop(0)
-                if self._on_images:
-                    _release_workers(trial_id)
                 self._scheduler.finish(self._running.pop(trial_id), outcomes)
-            if self._on_images and time.monotonic() >= self._next_look:
-                self._scheduler.show_progress([pack[0] for pack in self._running.values()])
+            if time.monotonic() >= self._next_look:
+                _release_orphans()
+                if self._on_images:
+                    self._scheduler.show_progress([pack[0] for pack in self._running.values()])
                 self._next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
         except Exception as error:
             self.error = error
