@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Put before the commands that start Ray, for instance to run them in a network namespace.
 SANDBOX ?=
 
-.PHONY: install demo lint test test-all
+.PHONY: install demo lint test test-all test-cluster soak
 
 install: $(VENV)/.installed
 
@@ -27,3 +27,11 @@ test: lint
 
 test-all: lint
 	$(SANDBOX) $(BIN)/python -m pytest -n 2
+
+# Needs root, sshd, rsync and tmux. The test makes its own namespaces, so `ray down` reaches nothing else.
+test-cluster: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[cluster]'
+	$(BIN)/python -m pytest -rPs tests/cluster/test_ray_up.py
+
+soak: install
+	$(SANDBOX) $(BIN)/python -m benchmarks.soak

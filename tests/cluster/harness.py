@@ -181,13 +181,13 @@ class Process(subprocess.Popen):
         def check():
             ended = self.poll() is not None
             value = condition()
-            assert value or not ended, f"it ended first, with {self.returncode}:\n{self.said}"
+            assert value or not ended, f"it ended first, with {self.returncode}:\n{self.said[-4000:]}"
             return value
 
         return wait_for(check)
 
     def ended(self, status=0):
-        assert self.wait(PATIENCE) == status, f"exit status {self.returncode}:\n{self.said}"
+        assert self.wait(PATIENCE) == status, f"exit status {self.returncode}:\n{self.said[-4000:]}"
         return self.said
 
     def result(self):

@@ -19,6 +19,8 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.lease import Lease
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import StorageError, Store
+from orchestrator.tracking.tracker import tracking_uri
+from orchestrator.tracking.viewer import catch_up
 from tests.cluster.harness import assert_logged_once, files_holding, free_port, is_listening, wait_for
 from tests.toys import toy_study
 
@@ -61,7 +63,11 @@ def test_a_study_continues_on_another_node_and_each_file_reaches_a_node_once(
     after = {run.path: run for folder in StudyFolder.all(store) for run in folder.runs()}
     assert all(after[path] == run for path, run in before.items() if run.round == "linear")
     assert result.test == run(workspace, 3).test
-    assert "/second/" in result.tracking_uri
+
+    move_to("third")  # with no data and no study, only the address
+    catch_up(store, pytest.fail)
+    assert "/third/" in tracking_uri(store)
+    assert_logged_once(tracking_uri(store), len(after))
 
 
 def test_a_cached_file_that_a_power_cut_shortened_is_fetched_again(store, move_to):

@@ -54,9 +54,9 @@ def test_a_search_outlives_sigterm_sigkill_and_a_dead_actor(machine, unbroken):
     assert result["trials"] == {"complete": 6, "failed": 0, "pruned": 0}
     assert result["test"] == unbroken(frozen=True)["test"]
     assert earlier.items() <= finished(machine).items()
-    last_steps = Counter(event["job"].split()[0] for event in watch.steps() if event["step"] == 11)
-    winner = str(result["folds"].popitem()[1]["params"]["fit.lr"])  # which also runs as the final seed
-    assert {last_steps[lr] for run in earlier.values() if (lr := str(run.params["fit.lr"])) != winner} == {1}
+    endings = Counter(event["job"] for event in watch.steps() if event["step"] == 11)
+    repeated = {float(job.split()[0]) for job, count in endings.items() if count > 1}
+    assert not repeated & {run.params["fit.lr"] for run in earlier.values()}
     assert_logged_once(machine.database, 7)
 
 

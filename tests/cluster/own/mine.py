@@ -40,7 +40,7 @@ class Fit(EndToEnd):
         def loss(batch):
             step = round(float(batch.progress) * self.steps)
             if self.watch:
-                note_step(self.watch, self, step)
+                note_step(self.watch, self, len(context.labels), step)
             if step == 4 and self.lr != 0.01 and self.fault == "crash":
                 os.kill(os.getpid(), signal.SIGKILL)
             if step == 4 and self.lr != 0.01 and self.fault == "exception":

@@ -6,14 +6,13 @@ import socket
 import time
 from pathlib import Path
 
-import torch
 import torch.distributed as dist
 
 
-def note_step(folder, stage, step):
+def note_step(folder, stage, rows, step):
     folder, rank = Path(folder), dist.get_rank() if dist.is_initialized() else 0
     event = {
-        "job": f"{stage.lr} {torch.initial_seed() - step}",  # each step's seed is its job's plus its number
+        "job": f"{stage.lr} {rows}",  # a final run has more rows than a trial
         "step": step,
         "rank": rank,
         "pid": os.getpid(),
