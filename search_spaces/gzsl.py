@@ -20,6 +20,7 @@ from orchestrator.core.study import Method, Round, Situation, Study
 from orchestrator.training.stages import Solved
 from search_spaces.common import default_backbone, is_small
 from search_spaces.dsen import dsen
+from search_spaces.generated import generative_study
 
 RATES = log_uniform(3e-4, 1e-2)
 DECAYS = log_uniform(1e-6, 1e-3)
@@ -72,15 +73,11 @@ def psr(situation: Situation) -> Study:
 
 
 def sezsl(situation: Situation) -> Study:
-    generator, classifier = SEZSL(), Classifier()
-    if is_small(situation):
-        generator = generator.replace(steps=300, hidden=256)
-        classifier = classifier.replace(steps=300, per_class=100)
-    backbone = default_backbone(situation)
-    stages = {"backbone": backbone, "generator": generator, "classifier": classifier, "offset": Offset()}
-    space = {f"generator.{name}": log_uniform(0.01, 1) for name in ("λ_R", "λ_c", "λ_reg", "λ_E")}
-    space |= {"generator.lr": log_uniform(3e-4, 3e-3), "classifier.lr": log_uniform(3e-4, 3e-3)}
-    return Study(Method("sezsl", stages), [Round("generator", space)])
+    """Its classifier is searched as FGN's is."""
+    generator = SEZSL(steps=300, hidden=256) if is_small(situation) else SEZSL()
+    space = dict.fromkeys(("λ_R", "λ_c", "λ_reg", "λ_E"), log_uniform(0.01, 1))
+    space["lr"] = log_uniform(3e-4, 3e-3)
+    return generative_study("sezsl", situation, None, generator, space, Classifier(weight_decay=0.01))
 
 
 def dsen_fsl(situation: Situation) -> Study:
