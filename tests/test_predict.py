@@ -14,7 +14,6 @@ from orchestrator import Sweep, predict
 from orchestrator.core.artifacts import open_artifact
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store
-from orchestrator.serving.inputs import read_new_classes
 from orchestrator.serving.model import Model
 from tests.toys import toy_study, write_features
 
@@ -122,9 +121,12 @@ def test_a_generative_model_refits_its_classifier_for_new_classes(tmp_path, empt
     trained = Trained(
         tmp_path, empty_database, "cocoa", data=data, frozen=True, preset="quick", set=SMALL_COCOA
     )
-    model, (table, features) = Model(trained.model), new_classes(tmp_path)
-    model.add_classes(*read_new_classes(model, table))
-    assert [top[0].name for top in model.rank(np.load(features), unseen_only=True)] == ["=1+1", "new"]
+    model, dataset = Model(trained.model), trained.dataset
+    # Twins of seen classes, which the generator knows well but the classifier has no outputs for.
+    twins = [0, 1, 4]
+    model.add_classes([f"twin of {label}" for label in twins], dataset.vectors[twins])
+    centres = np.array([dataset.features.load()[dataset.labels == label].mean(0) for label in twins])
+    assert [top[0].name for top in model.rank(centres, unseen_only=True)] == model.classes[-3:]
 
 
 def test_bad_input_is_explained(on_features, command, tmp_path):

@@ -30,6 +30,7 @@ class Objective:
 
     def __call__(self, features: Tensor, labels: Tensor, *, seen_only: bool = False) -> Tensor:
         """Eq. 9 for features (B, D). `seen_only` leaves out the terms that use unseen attributes."""
+        features = self.model.head(features)
         if self.variant == "released":
             return self._released(features, labels)
         model, literal = self.model, self.variant == "paper"
@@ -46,14 +47,13 @@ class Objective:
         if model.p is not None:
             ddc = reduce(F.cross_entropy(model.p(features), labels, reduction="none"))  # Eq. 7
             if e_t is not None:
-                pseudo = e_t if literal else _as_data(e_t, features)
+                pseudo = e_t if literal else as_data(e_t, features)
                 ddc = ddc + self.α * reduce(log_max_probability(model.p(pseudo)))
             loss = loss + self.λ2 * ddc
         return loss
 
-    def _released(self, features: Tensor, labels: Tensor) -> Tensor:
+    def _released(self, f: Tensor, labels: Tensor) -> Tensor:
         model, n_seen = self.model, len(self.model.a_s)
-        f = model.head(features)
         e_s = model.embed(model.a_s, model.φ_s)
         e_t = model.embed(torch.cat([model.a_s, model.a_t]), model.φ_t)
         loss = 2 + alignment(f, labels, e_s).mean() + alignment(f, labels, e_t).mean()
@@ -66,7 +66,7 @@ class Objective:
         return loss
 
 
-def _as_data(embeddings: Tensor, features: Tensor) -> Tensor:
+def as_data(embeddings: Tensor, features: Tensor) -> Tensor:
     """Pseudo features at the real ones' mean length, which a cosine loss leaves free.
 
     They are detached, or the cheapest way to flatten the classifier would be to destroy them.

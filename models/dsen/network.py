@@ -29,6 +29,25 @@ def cosines(features: Tensor, embeddings: Tensor) -> Tensor:
     return F.normalize(features, dim=1) @ F.normalize(embeddings, dim=1).T
 
 
+class Rescale(nn.Module):
+    """One factor on all features. Cosines ignore it, but on short features p would never grow confident."""
+
+    RMS = 2.0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.factor = nn.Buffer(torch.ones(()))
+
+    def fit(self, features: Tensor) -> None:
+        lengths = torch.linalg.vector_norm(features, dim=1)
+        self.factor.copy_(
+            self.RMS * features.shape[1] ** 0.5 / lengths.square().mean().sqrt().clamp(min=1e-12)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features * self.factor
+
+
 class DSEN(nn.Module):
     """A projection that is switched off is None, and adds nothing."""
 
@@ -56,8 +75,8 @@ class DSEN(nn.Module):
         self.φ_sr = two_layers(D, hidden, A, variant) if φ_s or φ_t else None
         released = variant == "released"
         self.p = nn.Linear(D, problem.n_seen + problem.n_unseen * released) if division else None
-        # The released code's 1x1 convolution, here on pooled features.
-        self.head = nn.Sequential(nn.Linear(D, D), nn.ReLU()) if released else nn.Identity()
+        # The released code's 1x1 convolution is here on pooled features.
+        self.head = nn.Sequential(nn.Linear(D, D), nn.ReLU()) if released else Rescale()
         # Until the transfer, φ_t is untrained and φ_s stands in for it, so early scores mean something.
         self.transferred = nn.Buffer(torch.tensor(released or not (φ_s and φ_t)))
 

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from torch import nn
 
 from models.dsen.losses import Objective
-from models.dsen.network import DSEN, Variant
+from models.dsen.network import DSEN, Rescale, Variant
 from orchestrator.core.stage import Threshold
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.recipe import Phase, Recipe, Update, adam, constant, cosine, tenfold_drops
@@ -87,6 +87,9 @@ class Heads(Trained):
         ]
 
     def recipe(self, model: DSEN, context: Context) -> Recipe:
+        if self.variant == "default":
+            assert isinstance(model.head, Rescale)
+            model.head.fit(context.features)
         if self.variant != "released":
             return Recipe(self.phases(model, context), self.batch_size)
         phase = Phase(self.steps, [self.update(model, context, self.lr)], tenfold_drops(1 / 3, 2 / 3))

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.dsen.losses import _as_data
+from models.dsen.losses import as_data
 from models.dsen.network import DSEN
 from models.dsen.stages import Heads
 from orchestrator.training.context import Context, Problem
@@ -30,7 +30,7 @@ class FullySupervised(nn.Module):
         """The cross-entropy of the U pseudo features, which take their length from the real ones (B, D)."""
         dsen = self.dsen
         assert dsen.p
-        pseudo = _as_data(dsen.embed(dsen.a_t, dsen.φ_t), features)
+        pseudo = as_data(dsen.embed(dsen.a_t, dsen.φ_t), dsen.head(features))
         return F.cross_entropy(dsen.p(pseudo), self.n_seen + torch.arange(len(pseudo), device=pseudo.device))
 
     def forward(self, features: Tensor) -> Scores:

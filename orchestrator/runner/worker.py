@@ -196,13 +196,20 @@ class _Learning:
         scored = self._predict(), self.split.eval_labels, self.split.n_seen
         return evaluate(*scored, best_threshold(*scored))
 
+    def _refits_for_new_classes(self) -> bool:
+        """Whether the stage follows a generator, and has weights for each unseen class."""
+        if len(self.job.links) < 2 or self.job.links[-2].stage.scores:
+            return False
+        larger = replace(self.context, unseen_vectors=self.context.vectors, encoders=[])
+        shapes = [each.shape for each in self.link.stage.build(larger).state_dict().values()]
+        return shapes != [each.shape for each in self.model.state_dict().values()]
+
     def _files(self) -> Iterator[tuple[str, bytes]]:
         if self.predictions:
             yield PREDICTIONS, predictions_file(self.predictions, self.split.eval_rows)
         if self.exhibits:
             yield EXHIBITS, serialise(self.exhibits)
-        follows_generator = len(self.job.links) > 1 and not self.job.links[-2].stage.scores
-        if follows_generator and not self.job.validate:
+        if not self.job.validate and self._refits_for_new_classes():
             yield SAMPLE, serialise(training_sample(self.context))
         if self.job.keep_weights:
             yield WEIGHTS, serialise(self.model.state_dict())

@@ -1,5 +1,7 @@
 """DSEN's losses against the equations, worked out one sample at a time in NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -109,6 +111,19 @@ def test_φ_t_starts_from_the_trained_φ_s():
     list(Training(heads, model, CONTEXT, 0, Hooks()).run())
     assert not torch.allclose(model.φ_s[0].weight, untrained, atol=1e-3)
     torch.testing.assert_close(model.φ_t.state_dict(), model.φ_s.state_dict())
+
+
+def test_the_default_does_not_depend_on_the_features_scale():
+    def confidence(scale):
+        context = replace(CONTEXT, load_features=lambda: CONTEXT.features * scale, encoders=[])
+        list(
+            Training(
+                Heads(hidden=7, steps=30, precision="float32"), model := build(), context, 0, Hooks()
+            ).run()
+        )
+        return predict(model, context.features, len(A_S)).confidence
+
+    assert confidence(0.01) == pytest.approx(confidence(1), abs=1e-4)
 
 
 def test_the_gate_is_equation_8():
