@@ -18,7 +18,7 @@ from orchestrator.serving.model import Model
 from tests.toys import toy_study, write_features
 
 SMALL = {"heads.hidden": 64, "heads.steps": 60}
-SMALL_COCOA = {"generator.steps": 150, "classifier.steps": 150}
+SMALL_COCOA = {"generator.steps": 200, "generator.σ": 0.3, "generator.hidden": 128, "generator.lr": 2e-3}
 
 
 class Trained:
@@ -123,7 +123,7 @@ def test_a_generative_model_refits_its_classifier_for_new_classes(tmp_path, empt
     )
     model, dataset = Model(trained.model), trained.dataset
     # Twins of seen classes, which the generator knows well but the classifier has no outputs for.
-    twins = [0, 1, 4]
+    twins = [0, 5, 9]
     model.add_classes([f"twin of {label}" for label in twins], dataset.vectors[twins])
     centres = np.array([dataset.features.load()[dataset.labels == label].mean(0) for label in twins])
     assert [top[0].name for top in model.rank(centres, unseen_only=True)] == model.classes[-3:]

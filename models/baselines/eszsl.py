@@ -4,24 +4,20 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
+from models.geometry import Scorer, chunks, ridge
 from orchestrator.training.context import Context, Problem
-from orchestrator.training.stages import Scores, Solved
+from orchestrator.training.stages import Solved
 
 
-class Bilinear(nn.Module):
+class Bilinear(Scorer):
     """The score of class c is x' W a_c."""
 
-    vectors: Tensor
-    W: Tensor
-
     def __init__(self, problem: Problem) -> None:
-        super().__init__()
-        self.n_seen = problem.n_seen
-        self.register_buffer("vectors", problem.vectors, persistent=False)
-        self.register_buffer("W", torch.zeros(problem.n_features, problem.n_attributes))
+        super().__init__(problem, problem.vectors)
+        self.W = nn.Buffer(torch.zeros(problem.n_features, problem.n_attributes))
 
-    def forward(self, features: Tensor) -> Scores:
-        return Scores.joint(features @ self.W @ self.vectors.T, self.n_seen)
+    def scores(self, x: Tensor) -> Tensor:
+        return x @ self.W @ self.a.T
 
 
 class ESZSL(Solved):
@@ -34,12 +30,9 @@ class ESZSL(Solved):
         return Bilinear(problem)
 
     def solve(self, model: Bilinear, context: Context) -> None:
-        X, A = context.features.double(), context.seen_vectors.double()
-        left = torch.linalg.solve(_ridge(X, self.γ), X.T @ A[context.labels])
-        model.W.copy_(torch.linalg.solve(_ridge(A, self.λ), left, left=False))
-
-
-def _ridge(matrix: Tensor, strength: float) -> Tensor:
-    gram = matrix.T @ matrix
-    gram.diagonal().add_(strength)
-    return gram
+        A, D = context.seen_vectors.double(), context.n_features
+        XX, XYA = A.new_zeros(D, D), A.new_zeros(D, A.shape[1])
+        for X, labels in chunks(context, Tensor.double):
+            XX.addmm_(X.T, X)
+            XYA.addmm_(X.T, A[labels])
+        model.W.copy_(ridge(A.T @ A, self.λ, ridge(XX, self.γ, XYA).T).T)
