@@ -1,8 +1,10 @@
 """Starting a private Ray on this machine, with its chatter in a log file."""
 
 import os
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -94,6 +96,7 @@ class OnRay:
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
             # Even without a dashboard this process starts, only to ask cloud metadata addresses who we are.
             mock.patch.object(services, "start_api_server", return_value=(None, None)),
+            _interrupts_deferred(),
         ):
             return ray.init(
                 address="local",
@@ -102,6 +105,22 @@ class OnRay:
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
             ).address_info
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """A Ray that is stopped half started leaves processes behind."""
+    received: list[int] = []
+    # Only the main thread is ever interrupted.
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, lambda sent, _: received.append(sent)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
 
 
 @contextmanager

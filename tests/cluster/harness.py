@@ -129,6 +129,7 @@ class Machine:
         }
         own = {"HOME": str(self.home), "RAY_TMPDIR": str(temporary), "PYTHONPATH": str(ROOT)}
         self.env = {**inherited, **own, **AWS, "CUDA_VISIBLE_DEVICES": ""}
+        self.env["RAY_worker_niceness"] = "0"  # or tests that run beside this one would starve its workers
         self._count = 0
 
     @property
