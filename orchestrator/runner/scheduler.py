@@ -44,11 +44,12 @@ class Scheduler:
         self._chains, self._on_status, self._on_job = chains, on_status, on_job
         self._queues: dict[bool, list[Entry]] = {False: [], True: []}
         self._started: dict[Hashable, Ticket[Outcome]] = {}
+        self._latest: dict[str, Ticket[Outcome]] = {}  # the last request for each key
         self._present: set[str] = set()
 
     def obtain(self, job: Learn) -> Routine[Outcome]:
         """The outcome of the job's stage, from the workspace or by running it and whatever it lacks."""
-        return self._once((job.key, job.keep_weights, job.bars), lambda: self._learn(job))
+        return self._once((job.key, job.keep_weights, job.bars), lambda: self._in_turn(job))
 
     def waiting(self, on_images: bool) -> int:
         return len(self._queues[on_images])
@@ -100,6 +101,16 @@ class Scheduler:
         entry = Entry(job, Ticket())
         self._queues[job.on_images].append(entry)
         return entry.ticket.wait()
+
+    def _in_turn(self, job: Learn) -> Routine[Outcome]:
+        """Side by side, a job that drops its weights could replace the result of one that keeps them."""
+        before, turn = self._latest.get(job.key), Ticket[Outcome]()
+        self._latest[job.key] = turn
+        if before:
+            yield from before.wait()
+        outcome = yield from self._learn(job)
+        self.tasks.deliver(turn, outcome)
+        return outcome
 
     def _learn(self, job: Learn) -> Routine[Outcome]:
         link = job.links[-1]
