@@ -3,11 +3,13 @@
 import gc
 import shutil
 import socket
+import sysconfig
 import time
 import traceback
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -69,6 +71,12 @@ def run_pack(store: Store, jobs: Sequence[Job], device: torch.device) -> list[Ou
 
 def hardware(device: torch.device) -> str:
     return f"{world_size()} x {describe(device)} on {socket.gethostname()}"
+
+
+def _can_compile() -> bool:
+    """Triton builds a C extension, and a system's Python often comes without its headers."""
+    headers = Path(sysconfig.get_path("include", "posix_prefix"))
+    return shutil.which("gcc") is not None and (headers / "Python.h").is_file()
 
 
 def _failure(error: Exception, *, crowded: bool) -> Outcome:
@@ -159,7 +167,7 @@ class _Learning:
     def _compiling_pays(self, training: Training) -> bool:
         assert self.pixels
         work = training.recipe.steps * training.order.batch_size * self.pixels.size**2
-        possible = self.device.type == "cuda" and world_size() == 1 and shutil.which("gcc") is not None
+        possible = self.device.type == "cuda" and world_size() == 1 and _can_compile()
         return possible and work >= PIXELS_WORTH_COMPILING
 
     def _hooks(self, checkpoint: Checkpoint) -> Hooks:
