@@ -1,5 +1,6 @@
 """Precision, streams, random numbers and CUDA graphs."""
 
+import itertools
 import platform
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -12,6 +13,7 @@ from torch import Tensor
 Precision = Literal["auto", "float32"]
 Inputs = Mapping[str, Tensor]
 STEPS_BEFORE_CAPTURE = 3  # optimiser state and library workspaces must exist first
+LANE_STREAMS = 16  # more than the trials of a pack
 
 
 def default_device() -> torch.device:
@@ -48,12 +50,18 @@ def threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@cache
+def _lane_streams(device: torch.device) -> Iterator[torch.cuda.Stream]:
+    """torch hands out 32 streams in turn, and the JPEG decoder keeps one. A capture on that one fails."""
+    return itertools.cycle([torch.cuda.Stream(device) for _ in range(LANE_STREAMS)])
+
+
 class Lane:
     """One trial's own stream and random state, so that the trials beside it change nothing that it sees."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self.stream = next(_lane_streams(device)) if device.type == "cuda" else None
         if self.stream:
             self._default = torch.cuda.default_generators[device.index]
             self._state = self._default.clone_state()

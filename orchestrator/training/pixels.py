@@ -81,6 +81,7 @@ def ahead(
     def load_fully(request: Request) -> Tensor:
         with torch.cuda.device(device), torch.cuda.stream(stream):
             tensor = load(request)
+            # Also for the next load: the decoder overwrites freed memory without waiting for this stream.
             stream.synchronize()
         return tensor
 
