@@ -156,9 +156,8 @@ def compare(arguments: Namespace) -> bool:
     cold = "" if workload.kind == "training" else f", {theirs['cold'] / mine['cold']:.2f}x from cold"
     tolerance = LOSS_TOLERANCE * abs(theirs["quality"]) if workload.kind == "training" else SCORE_TOLERANCE
     equal = abs(mine["quality"] - theirs["quality"]) <= tolerance
-    print(
-        f"{theirs['steady'] / mine['steady']:.2f}x at steady state{cold}; quality is {'equal' if equal else 'NOT equal'}"
-    )
+    verdict = "equal" if equal else "NOT equal"
+    print(f"{theirs['steady'] / mine['steady']:.2f}x at steady state{cold}; quality is {verdict}")
     return equal
 
 

@@ -54,7 +54,7 @@ def train(stage: Any, model: nn.Module, context: Context, load: Any = None) -> I
             factor = phase.schedule(step / phase.steps)
             for group, lr in groups:
                 group.update(lr=lr * factor, fused=None, capturable=False)  # torch's defaults
-            for update in (update for update in phase.updates for _ in range(update.repeats)):
+            for update in (each for each in phase.updates for _ in range(each.repeats)):
                 positions, images = next(batches)
                 update.optimizer.zero_grad()
                 loss = update.loss(Batch(context, positions, progress, images))

@@ -35,7 +35,7 @@ class Observer:
 def execute(
     designs: Sequence[Design], plans: Sequence[Plan], compute: Compute, observer: Observer, stack: ExitStack
 ) -> list[Result | SweepFailed]:
-    """A study that fails leaves the others running. The leases and trackers last as long as `stack`."""
+    """A study whose training fails leaves the others running. Leases and trackers end with `stack`."""
     store, shares = designs[0].store, plans[0].shares
     store.create()
     scheduler = Scheduler(store, [design.chains for design in designs], observer.status, observer.job_ended)

@@ -130,6 +130,7 @@ class Model:
             else:
                 assert isinstance(stage, Trained)
                 list(Training(stage, module, context, self.card.seed, Hooks()).run())
+        torch.get_device_module(self._device).synchronize()
         return module.eval()
 
     @cached_property

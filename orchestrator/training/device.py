@@ -2,6 +2,7 @@
 
 import itertools
 import platform
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -12,6 +13,7 @@ from torch import Tensor
 
 Precision = Literal["auto", "float32"]
 Inputs = Mapping[str, Tensor]
+NOT_CAPTURING = threading.Lock()  # for threads that may synchronise the device, which would void a capture
 STEPS_BEFORE_CAPTURE = 3  # optimiser state and library workspaces must exist first
 LANE_STREAMS = 16  # more than the trials of a pack
 
@@ -103,9 +105,12 @@ class Graphed:
         if self._graph is None:
             self._static = {name: tensor.clone() for name, tensor in inputs.items()}
             self._graph = torch.cuda.CUDAGraph()
-            # "thread_local" lets the thread that decodes images go on during the capture.
-            with torch.cuda.graph(
-                self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"
+            # "thread_local" lets other threads, such as NCCL's watchdog, go on during the capture.
+            with (
+                NOT_CAPTURING,
+                torch.cuda.graph(
+                    self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"
+                ),
             ):
                 self._step(self._static)
         for name, tensor in inputs.items():

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from orchestrator.training.device import NOT_CAPTURING
 from orchestrator.training.parallel import own_share
 
 Request = TypeVar("Request")
@@ -79,7 +80,7 @@ def ahead(
     stream = torch.cuda.Stream(device, priority=-1)
 
     def load_fully(request: Request) -> Tensor:
-        with torch.cuda.device(device), torch.cuda.stream(stream):
+        with NOT_CAPTURING, torch.cuda.device(device), torch.cuda.stream(stream):
             tensor = load(request)
             # Also for the next load: the decoder overwrites freed memory without waiting for this stream.
             stream.synchronize()
