@@ -1,7 +1,6 @@
 """Time one workload on this project and on a stock baseline, each from cold in a process of its own."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -133,9 +132,8 @@ def compare(arguments: Namespace) -> bool:
                 **json.loads(Path(name, f"{side}.json").read_text()),
                 "cold": time.perf_counter() - started,
             }
-    print(
-        f"{arguments.workload} at scale {arguments.scale:g} on {describe(default_device())}, {os.cpu_count()} cores"
-    )
+    hardware = f"{describe(default_device())}, {this_machine().cpus} cores"
+    print(f"{arguments.workload} at scale {arguments.scale:g} on {hardware}")
     quality = (
         "mean loss up to the first report"
         if workload.kind == "training"

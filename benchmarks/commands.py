@@ -1,0 +1,85 @@
+"""Time every command that a user calls, on generated features of the benchmarks' shapes."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from argparse import ArgumentParser
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+# rows, classes, attributes, width and domains
+SHAPES = {
+    "cub": (11_788, 200, 312, 2048, 1),
+    "sun": (14_340, 717, 102, 2048, 1),
+    "awa2": (37_322, 50, 85, 2048, 1),
+    "cub10": (117_880, 200, 312, 2048, 1),
+    "domainnet": (586_575, 345, 300, 2048, 6),
+}
+
+
+def timed(title: str, module: str, *arguments: object) -> None:
+    command = [sys.executable, "-m", f"orchestrator.{module}", *map(str, arguments)]
+    started = time.perf_counter()
+    with tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status and "--typo" not in arguments:
+            errors.seek(0)
+            sys.exit(errors.read().decode())
+    print(
+        f"  {title:<16}{time.perf_counter() - started:7.2f} s {usage.ru_maxrss / 2**20:6.1f} GiB", flush=True
+    )
+
+
+def time_shape(name: str, methods: list[str], folder: Path) -> None:
+    print(name, SHAPES[name])
+    (data := folder / "data").mkdir()
+    # In a process of its own, since children inherit the high-water mark of our memory.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(_write, data, name).result()
+    workspace = ["--workspace", folder / "runs"]
+    budget = [
+        "--data",
+        data,
+        "--frozen",
+        "--preset",
+        "quick",
+        "--trials",
+        0,
+        "--seeds",
+        1,
+        "--local",
+        *workspace,
+    ]
+    budget += ["--folds", "d0"] * (SHAPES[name][-1] > 1)
+    timed("prepare", "prepare", data)
+    for method in methods:
+        timed(method, "sweep", "--study", method, *budget)
+    timed("cached rerun", "sweep", "--study", methods[0], *budget)
+    timed("report", "report", *workspace, "--studies", f"{methods[0]}_data", "--out", folder / "report")
+    model = next(folder.glob(f"runs/models/{methods[0]}_data/*"))
+    timed("predict all rows", "predict", "--model", model, data / "features.npy", "--csv", "--top", 1)
+
+
+def _write(data: Path, name: str) -> None:
+    from benchmarks.workloads import write_features
+
+    write_features(data, *SHAPES[name])
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python -m benchmarks.commands", description=__doc__)
+    parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--methods", nargs="+", default=["dsen", "best"])
+    arguments = parser.parse_args()
+    for flag in ("--help", "--list", "--typo"):
+        timed(flag, "sweep", flag)
+    for name in arguments.shapes:
+        with tempfile.TemporaryDirectory() as folder:
+            time_shape(name, arguments.methods, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
