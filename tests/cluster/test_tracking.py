@@ -43,14 +43,14 @@ def test_logging_catches_up_during_a_sweep_when_the_server_is_back(machine, new_
         server.until(lambda: is_listening(port))
 
     serve()
-    machine.watch.hold(2)
+    machine.watch.hold(3)
     sweep = machine.sweep("--frozen", "--local", MLFLOW_TRACKING_URI=f"http://me:hush-hush@127.0.0.1:{port}")
-    sweep.until(lambda: machine.watch.held() and len(mlflow_runs(host.database)) == 2)
+    sweep.until(lambda: machine.watch.held() and len(mlflow_runs(host.database)) >= 2)
     host.stop()
     machine.watch.hold(7)
-    (machine.watch.folder / "hold-2").unlink()
+    (machine.watch.folder / "hold-3").unlink()
     sweep.until(lambda: "[6/7]" in sweep.said)
-    assert len(mlflow_runs(host.database)) == 2
+    assert len(mlflow_runs(host.database)) <= 3
 
     serve()
     wait_for(lambda: len(mlflow_runs(host.database)) == 7)

@@ -52,5 +52,6 @@ class Fit(EndToEnd):
 
 
 stages = {"backbone": Backbone(name=TINY, image_size=16, prefer_shipped=True), "fit": Fit()}
-rounds = [Round("fit", {"fit.lr": log_uniform(1e-3, 0.1)}, prune=False)]
+# Two at a time on any machine, so that a held trial means that earlier ones have ended.
+rounds = [Round("fit", {"fit.lr": log_uniform(1e-3, 0.1)}, window=2, prune=False)]
 study = Study(Method("mine", stages), rounds, trials=6, image_trials=1, seeds=1)
