@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--on-ray", type=float, default=0.5, help="the share of runs that are not --local")
+    parser.add_argument("--on-ray", type=float, default=0.3, help="the share of runs that are not --local")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, budget = Path(name).resolve(), ("--trials", str(options.trials))
@@ -144,6 +144,8 @@ def main() -> None:
         killed, unbroken = Sweeps(folder / "killed", *budget), Sweeps(folder / "unbroken", *budget)
         counts = soak(killed, options.trials, options.kills, options.seed, options.on_ray)
         unbroken.start(on_ray=False).wait()
+        if unbroken.reruns(unbroken.trials()) != options.trials:
+            sys.exit("The count of fits is broken: it does not see each trial of an unbroken run once.")
         client = MlflowClient(f"sqlite:///{killed.folder}/runs/mlflow.db")
         experiments = [each.experiment_id for each in client.search_experiments()]
         runs = client.search_runs(experiments, max_results=50_000)
