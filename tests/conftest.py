@@ -56,6 +56,20 @@ def toy_data(tmp_path_factory):
     return write_features(tmp_path_factory.mktemp("data") / "toy")
 
 
+@pytest.fixture
+def run_main(monkeypatch, capfd):
+    """Runs a command's module in this process, and gives its exit status, output and errors."""
+
+    def run(module, *arguments):
+        monkeypatch.setattr("sys.argv", [module.__name__, *map(str, arguments)])
+        monkeypatch.setattr("orchestrator.cli.command.signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit) as ended:
+            module.main()
+        return ended.value.code, *capfd.readouterr()
+
+    return run
+
+
 @pytest.fixture(autouse=True)
 def _no_figures_on_runs(request, monkeypatch):
     """Drawing them takes longer than a toy sweep does."""

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import sys
+from functools import partial
 
 import mlflow.pyfunc
 import numpy as np
@@ -54,15 +55,8 @@ def on_features(tmp_path_factory, empty_database, toy_data):
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["predict", *map(str, arguments)])
-        monkeypatch.setattr("signal.signal", lambda *_: None)
-        with pytest.raises(SystemExit) as ended:
-            predict.main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
+def command(run_main):
+    return partial(run_main, predict)
 
 
 def test_images_get_the_answers_that_were_scored(on_images, command):

@@ -1,5 +1,5 @@
 import json
-import sys
+from functools import partial
 
 import pytest
 from mlflow import MlflowClient
@@ -18,16 +18,8 @@ TINY_STEPS = {
 
 
 @pytest.fixture
-def command(monkeypatch, capfd, workspace):
-    def run(*arguments):
-        flags = ["--workspace", workspace, *arguments]
-        monkeypatch.setattr(sys, "argv", ["reproduce", *map(str, flags)])
-        monkeypatch.setattr("signal.signal", lambda *_: None)
-        with pytest.raises(SystemExit) as ended:
-            reproduce.main()
-        return ended.value.code, *capfd.readouterr()
-
-    return run
+def command(run_main, workspace):
+    return partial(run_main, reproduce, "--workspace", workspace)
 
 
 def test_a_paper_is_every_row_on_its_own_data_sets():

@@ -33,7 +33,7 @@ _listening: list[dist.TCPStore] = []
 
 
 class StageError(Exception):
-    """The stage's own code failed, so a retry would fail too. It carries the Outcome to report."""
+    """A stage's own code failed, and not its peers. It carries the Outcome to report."""
 
 
 def _open_rendezvous(file: str, timeout: timedelta) -> Rendezvous:
@@ -92,30 +92,32 @@ class _PrivateConfig(TorchConfig):
         return _PrivateBackend
 
 
-def _work(config: dict[str, Parcel]) -> Outcome:
-    store, job, share = config["job"].open()
-    if refusal := refuse_other_code([job]):
+def _work(config: dict[str, Parcel]) -> list[Outcome]:
+    store, jobs, share = config["jobs"].open()
+    if refusal := refuse_other_code(jobs):
         raise StageError(refusal)
     torch.set_num_threads(max(share.cpus, 1))
     torch.backends.cudnn.benchmark = True
     try:
-        return run_pack(store, [job], get_device())[0]
+        return [run_pack(store, [job], get_device())[0] for job in jobs]
     except StorageError as error:
         raise StageError(Outcome("fatal", error=str(error))) from None
     except Exception as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error):  # a peer is gone
             raise
-        raise StageError(Outcome("failed", error=traceback.format_exc())) from None
+        raise StageError(
+            Outcome("failed" if len(jobs) == 1 else "lost", error=traceback.format_exc())
+        ) from None
 
 
-def run_on_train(store: Store, job: Job, share: Share, scratch: Path) -> Outcome:
-    """Checkpoints go through the store under the job's key, and the scheduler decides on retries.
+def run_on_train(store: Store, jobs: list[Job], share: Share, scratch: Path) -> list[Outcome]:
+    """The jobs run in turn. Checkpoints go through the store, and the scheduler decides on retries.
 
     A pruned trial ends its own loop: if Tune stopped it, Train's placement group would leak.
     """
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"job": Parcel((store, job, share))},
+        train_loop_config={"jobs": Parcel((store, jobs, share))},
         torch_config=_PrivateConfig(scratch=str(scratch)),
         scaling_config=ScalingConfig(
             num_workers=share.workers,
@@ -123,7 +125,7 @@ def run_on_train(store: Store, job: Job, share: Share, scratch: Path) -> Outcome
             resources_per_worker={"CPU": share.cpus, "GPU": share.gpus},
         ),
         run_config=RunConfig(
-            name=f"{job.key}-{uuid.uuid4().hex[:6]}",
+            name=f"{jobs[0].key}-{uuid.uuid4().hex[:6]}",
             storage_path=str(scratch),
             failure_config=FailureConfig(max_failures=0),
         ),
@@ -135,5 +137,5 @@ def run_on_train(store: Store, job: Job, share: Share, scratch: Path) -> Outcome
     except WorkerGroupError as error:
         for failure in error.worker_failures.values():
             if isinstance(failure, StageError):
-                return failure.args[0]
-        return loss_of(str(error))
+                return [failure.args[0]] * len(jobs)
+        return [loss_of(str(error))] * len(jobs)

@@ -34,7 +34,7 @@ class PackRunner(tune.Trainable):
         if jobs[0].on_images:
             from orchestrator.cluster.train import run_on_train
 
-            outcomes = [run_on_train(store, jobs[0], share, scratch)]
+            outcomes = run_on_train(store, jobs, share, scratch)
         elif refusal := refuse_other_code(jobs):
             outcomes = [refusal] * len(jobs)
         else:

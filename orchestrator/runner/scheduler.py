@@ -75,6 +75,8 @@ class Scheduler:
         for entry, outcome in zip(pack, outcomes, strict=True):
             if outcome.state == "fatal":
                 raise StorageError(outcome.error)
+            if outcome.state in ("lost", "evicted") and isinstance(entry.job, Learn):
+                outcome = self._stored(entry.job) or outcome  # it may have ended before its pack died
             # A long stage may be pre-empted often, and Ray cannot always tell that from a crash.
             if (
                 outcome.state == "lost"
@@ -112,17 +114,21 @@ class Scheduler:
         self.tasks.deliver(turn, outcome)
         return outcome
 
+    def _stored(self, job: Learn) -> Outcome | None:
+        """A stored result is judged as if it had just run, so the cache cannot change a search."""
+        stored = find_artifact(self.store, job.key)
+        if stored is None or (job.keep_weights and WEIGHTS not in stored.files):
+            return None
+        facts = {name: stored.info[name] for name in ("curve", "started", "ended", "hardware")}
+        if job.bars and (cut := job.bars.cut(facts["curve"])):
+            return Outcome("pruned", **{**facts, "curve": cut})
+        return Outcome("complete", **facts)
+
     def _learn(self, job: Learn) -> Routine[Outcome]:
         link = job.links[-1]
-        stored = find_artifact(self.store, job.key)
-        if stored and (WEIGHTS in stored.files or not job.keep_weights):
+        if stored := self._stored(job):
             self._record_code(link.stage)
-            facts = {name: stored.info[name] for name in ("curve", "started", "ended", "hardware")}
-            # A stored result is judged as if it had just run, so the cache cannot change a search.
-            if job.bars and (cut := job.bars.cut(facts["curve"])):
-                return Outcome("pruned", **{**facts, "curve": cut})
-            return Outcome("complete", **facts)
-
+            return stored
         self._provide(job.split)
         for end in range(1, len(job.links)):
             earlier = yield from self.obtain(

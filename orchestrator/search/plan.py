@@ -18,7 +18,8 @@ from orchestrator.search.design import Design, trains_on_images
 from orchestrator.search.folds import objective_of, stored_trials
 from orchestrator.training.stages import EndToEnd
 
-SHORT_JOB_SECONDS, SHORT_JOBS_A_PACK = 0.05, 8
+# Jobs travel together where Tune's round trip, or on images the start of Ray Train, would show.
+SHORT_JOB_SECONDS, SHORT_JOBS_A_PACK = {False: 0.1, True: 15.0}, 8
 JPEG_BYTES_A_PIXEL = 0.8  # of the short side squared; generous for photographs at the shards' quality
 
 
@@ -44,6 +45,7 @@ class Plan:
     shares: dict[bool, Share]  # by whether jobs train on images
     jobs: dict[str, int]  # to run, by stage
     job_seconds: dict[str, float]  # of wall-clock time, by stage, with every slot busy
+    lone_seconds: dict[bool, list[float]]  # that each stage's job takes, by whether it trains on images
     seconds: float
     memory: int
     disk: int
@@ -127,10 +129,11 @@ def make_plans(
     if on_images := [design for design in designs if trains_on_images(design.study.method)]:
         shares[True] = _image_share(on_images, hardware, workers)
     plans = [_plan(_Work(design, counted), compute, hardware, shares, one_process) for design in designs]
-    # Jobs so short that Tune's round trip would show travel together on CPUs too.
-    longest = max((seconds for plan in plans for seconds in plan.job_seconds.values()), default=0.0)
-    if not hardware.gpus and not one_process and longest < SHORT_JOB_SECONDS:
-        shares[False] = replace(shares[False], pack=SHORT_JOBS_A_PACK)
+    for on_images, share in shares.items():
+        seconds = [each for plan in plans for each in plan.lone_seconds[on_images]]
+        short = seconds and all(0 < each < SHORT_JOB_SECONDS[on_images] for each in seconds)
+        if short and share.pack == 1 and not one_process:
+            shares[on_images] = replace(share, pack=SHORT_JOBS_A_PACK)
     return plans
 
 
@@ -141,8 +144,10 @@ def _plan(
     costs = _time_jobs(design, work, compute, shares)
     jobs = {**work.jobs, Extract.name: work.features.to_run}
     job_seconds, memory = {}, 0
+    lone_seconds: dict[bool, list[float]] = {False: [], True: []}
     for name, cost in costs.items():
-        share = shares[name in design.learners and design.learners[name].trains_on_images]
+        share = shares[on_images := name in design.learners and design.learners[name].trains_on_images]
+        lone_seconds[on_images].append(cost.seconds / share.workers)
         at_once = 1 if one_process else min(share.slots, jobs[name])
         job_seconds[name] = cost.seconds / share.workers / at_once
         memory = max(memory, cost.memory * min(share.pack, jobs[name]))
@@ -166,6 +171,7 @@ def _plan(
         shares=shares,
         jobs=jobs,
         job_seconds=job_seconds,
+        lone_seconds=lone_seconds,
         seconds=sum(seconds * jobs[name] for name, seconds in job_seconds.items()),
         memory=memory,
         disk=disk,

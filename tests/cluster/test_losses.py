@@ -3,6 +3,7 @@
 import pytest
 
 from orchestrator import Sweep
+from orchestrator.cluster import compute
 from orchestrator.runner.jobs import Outcome
 from orchestrator.runner.scheduler import Scheduler
 from tests.toys import toy_study
@@ -25,3 +26,15 @@ def test_only_crashes_at_one_place_use_up_a_jobs_retries(toy_data, workspace, st
         scheduler.finish(pack, [Outcome(state, error="gone")])
     assert count == attempts
     assert (ticket.done and ticket.value.state) == ("failed" if attempts == 3 else False)
+
+
+def test_what_a_pack_finished_before_it_died_is_not_run_again(toy_data, workspace, monkeypatch):
+    ran, run_pack = [], compute.run_pack
+
+    def dying(store, jobs, device):
+        ran.extend(job.key for job in jobs)
+        return [Outcome("lost", error="killed") for _ in run_pack(store, jobs, device)]
+
+    monkeypatch.setattr(compute, "run_pack", dying)
+    result = Sweep(toy_study(), data=toy_data, workspace=workspace, local=True).run()
+    assert (result.trials["failed"], len(ran), len(set(ran))) == (0, 6, 6)
