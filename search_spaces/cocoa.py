@@ -57,7 +57,7 @@ def cocoa_agg(situation: Situation) -> Study:
 
 
 def cocoa_s1(situation: Situation) -> Study:
-    return replace(row("cocoa_s1", situation, "spnet", **_rotation(situation)), image_trials=0)
+    return replace(row("cocoa_s1", "spnet", situation, **_rotation(situation)), image_trials=0)
 
 
 def cocoa_s2(situation: Situation) -> Study:

@@ -1,5 +1,6 @@
 """The rows of COCOA's Table 1 that have no generator: a compatibility loss, with or without a regulariser."""
 
+from functools import partial
 from typing import Any
 
 from models.compatibility import Compatibility
@@ -52,56 +53,22 @@ def encoder(situation: Situation, **fields: Any) -> tuple[Compatibility, Round]:
     return stage, Round("encoder", {f"encoder.{name}": values for name, values in space.items()})
 
 
-def row(name: str, situation: Situation, loss: LossName, **part: float) -> Study:
+def row(name: str, loss: LossName, situation: Situation, **part: float) -> Study:
     margin = {} if loss == "spnet" else {"margin": 1.0}
     stage, round_ = encoder(situation, loss=loss, **margin, **part)
     stages = {"backbone": default_backbone(situation), "encoder": stage, "offset": Offset()}
     return Study(Method(name, stages), [round_], image_trials=4)
 
 
-def devise(situation: Situation) -> Study:
-    return row("devise", situation, "devise")
-
-
-def devise_dann(situation: Situation) -> Study:
-    return row("devise_dann", situation, "devise", **DANN)
-
-
-def devise_epifcr(situation: Situation) -> Study:
-    return row("devise_epifcr", situation, "devise", **EPIFCR)
-
-
-def ale(situation: Situation) -> Study:
-    return row("ale", situation, "ale")
-
-
-def ale_dann(situation: Situation) -> Study:
-    return row("ale_dann", situation, "ale", **DANN)
-
-
-def ale_epifcr(situation: Situation) -> Study:
-    return row("ale_epifcr", situation, "ale", **EPIFCR)
-
-
-def spnet(situation: Situation) -> Study:
-    return row("spnet", situation, "spnet")
-
-
-def spnet_dann(situation: Situation) -> Study:
-    return row("spnet_dann", situation, "spnet", **DANN)
-
-
-def spnet_epifcr(situation: Situation) -> Study:
-    return row("spnet_epifcr", situation, "spnet", **EPIFCR)
-
-
-def mixup_img(situation: Situation) -> Study:
-    return row("mixup_img", situation, "spnet", **MIXED_IMAGES)
-
-
-def mixup_two_level(situation: Situation) -> Study:
-    return row("mixup_two_level", situation, "spnet", **MIXED_TWICE)
-
-
-def cumix(situation: Situation) -> Study:
-    return row("cumix", situation, "spnet", **CUMIX)
+devise = partial(row, "devise", "devise")
+devise_dann = partial(row, "devise_dann", "devise", **DANN)
+devise_epifcr = partial(row, "devise_epifcr", "devise", **EPIFCR)
+ale = partial(row, "ale", "ale")
+ale_dann = partial(row, "ale_dann", "ale", **DANN)
+ale_epifcr = partial(row, "ale_epifcr", "ale", **EPIFCR)
+spnet = partial(row, "spnet", "spnet")
+spnet_dann = partial(row, "spnet_dann", "spnet", **DANN)
+spnet_epifcr = partial(row, "spnet_epifcr", "spnet", **EPIFCR)
+mixup_img = partial(row, "mixup_img", "spnet", **MIXED_IMAGES)
+mixup_two_level = partial(row, "mixup_two_level", "spnet", **MIXED_TWICE)
+cumix = partial(row, "cumix", "spnet", **CUMIX)
