@@ -126,8 +126,8 @@ def make_plans(
     """For studies that run as one job. Work that they share is counted for the first that needs it."""
     hardware, counted = compute.hardware(), set[str]()
     shares = {False: hardware.for_features()}
-    if on_images := [design for design in designs if trains_on_images(design.study.method)]:
-        shares[True] = _image_share(on_images, hardware, workers)
+    if with_images := [design for design in designs if trains_on_images(design.study.method)]:
+        shares[True] = _image_share(with_images, hardware, workers)
     plans = [_plan(_Work(design, counted), compute, hardware, shares, one_process) for design in designs]
     for on_images, share in shares.items():
         seconds = [each for plan in plans for each in plan.lone_seconds[on_images]]
