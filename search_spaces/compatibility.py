@@ -53,7 +53,7 @@ def encoder(situation: Situation, **fields: Any) -> tuple[Compatibility, Round]:
     return stage, Round("encoder", {f"encoder.{name}": values for name, values in space.items()})
 
 
-def row(name: str, loss: LossName, situation: Situation, **part: float) -> Study:
+def row(name: str, loss: LossName, situation: Situation, /, **part: float) -> Study:
     margin = {} if loss == "spnet" else {"margin": 1.0}
     stage, round_ = encoder(situation, loss=loss, **margin, **part)
     stages = {"backbone": default_backbone(situation), "encoder": stage, "offset": Offset()}
