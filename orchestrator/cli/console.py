@@ -6,4 +6,7 @@ from rich.console import Console
 
 
 def plain_console(**options: Any) -> Console:
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, **options)
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, **options)
+    if not console.is_terminal:
+        console.width = 200  # a log has no edge for tables to be squeezed against
+    return console
