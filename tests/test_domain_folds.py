@@ -64,7 +64,13 @@ def test_without_domains_seen_and_unseen_classes_compete(study, toy_data, worksp
 
 
 def test_dsen_takes_domain_folds_and_maximises_h(domain_data, workspace):
-    sweep = small("dsen", domain_data, workspace, {"heads.hidden": 32, "heads.steps": 60}, folds=["a"])
+    sweep = small(
+        "dsen",
+        domain_data,
+        workspace,
+        {"heads.hidden": 32, "heads.steps": 150, "heads.lr": 0.01},
+        folds=["a"],
+    )
     assert sweep.design(dry=True).objective == "H"
     test = sweep.run().test
     assert min(test["U"], test["S"], test["H"]) > 0 and test["ZSL"] > 35

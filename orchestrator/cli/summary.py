@@ -83,7 +83,13 @@ def print_plans(plans: Sequence[Plan], *, as_json: bool, many: bool = False) -> 
 def scores_table(title: str, rows: Sequence[tuple[str, int, Metrics, dict[str, float | None]]]) -> Table:
     """Each row is a name, n, the means and half their intervals."""
     columns = [name for name in COLUMNS if any(name in means for _, _, means, _ in rows)]
-    table = Table(Column(title, overflow="fold"), "n", *(COLUMNS[name] for name in columns), box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(
+        Column(title, overflow="fold"),
+        "n",
+        *(COLUMNS[name] for name in columns),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+    )
     table.collapse_padding = True
     for row, count, means, halves in rows:
         cells = [

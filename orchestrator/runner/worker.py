@@ -39,6 +39,7 @@ from orchestrator.training.stages import EndToEnd, Solved, Trained
 
 # About two minutes of ResNet-50 on an H100, where compiling takes 40 s and saves over a quarter.
 PIXELS_WORTH_COMPILING = 500_000 * 224**2
+SECONDS_WORTH_COLLECTING = 1.0
 
 Steps = Generator[None, None, Outcome]
 _cached_network = lru_cache(1)(inputs.load_network)
@@ -64,8 +65,8 @@ def run_pack(store: Store, jobs: Sequence[Job], device: torch.device) -> list[Ou
                 outcomes[index] = replace(
                     outcome, started=started, ended=time.time(), hardware=hardware(device)
                 )
-    if device.type == "cuda":
-        gc.collect()  # graphs hold their memory until the cycles around them go
+    if device.type == "cuda" or time.time() - started > SECONDS_WORTH_COLLECTING:
+        gc.collect()  # models and graphs hold their memory until the cycles around them go
     return [outcomes[index] for index in range(len(jobs))]
 
 

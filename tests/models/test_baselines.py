@@ -217,7 +217,9 @@ def test_full_supervision_replaces_only_the_division_term(context):
 
     extra = last_loss(stage.recipe(model, context)) - last_loss(Heads(α=0, **settings).recipe(dsen, context))
     with torch.no_grad():
-        pseudo = unit_rows(dsen.embed(dsen.a_t, dsen.φ_t)) * context.features.norm(dim=1).mean().item()
+        pseudo = (
+            unit_rows(dsen.embed(dsen.a_t, dsen.φ_t)) * dsen.head(context.features).norm(dim=1).mean().item()
+        )
         p = dsen.p(torch.tensor(pseudo).float()).softmax(1)
         close(extra, -2 * 0.3 * np.log([p[0, 5], p[1, 6], p[2, 7]]).mean())
         seen = dsen.p(dsen.head(context.features)).softmax(1)[:, :5]
