@@ -49,6 +49,12 @@ def test_help_and_typos_are_answered_without_loading_torch(arguments, status, te
     }
 
 
+def test_a_locale_without_greek_letters_is_no_error(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = python("-m", "orchestrator.sweep", "--list")
+    assert (done.returncode, "\\u03c6_c" in done.stdout) == (0, True)
+
+
 def test_ray_repeats_the_local_search_from_a_folder_with_its_own_models(tmp_path, toy_data, new_workspace):
     (home := tmp_path / "home").mkdir()
     (home / "models.py").write_text("raise SystemExit('the wrong models')")

@@ -1,5 +1,6 @@
 """How every command ends: an exit status, and a message in place of a traceback where one is enough."""
 
+import io
 import signal
 import sys
 from collections.abc import Callable
@@ -18,6 +19,8 @@ def run_command(action: Callable[[], None], if_interrupted: str = "Stopped.") ->
         received = number
         raise KeyboardInterrupt
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has λ
     signal.signal(signal.SIGTERM, interrupt)
     signal.signal(signal.SIGINT, interrupt)
     try:
