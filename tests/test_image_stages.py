@@ -1,5 +1,7 @@
 """Training on the demo's images."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,8 +13,11 @@ from orchestrator.cluster.resources import Hardware, Node, Share
 from orchestrator.core.artifacts import ENCODER, open_artifact
 from orchestrator.core.errors import UserError
 from orchestrator.core.records import StudyFolder
+from orchestrator.core.space import log_uniform
 from orchestrator.core.store import Store
+from orchestrator.core.study import Round, Situation
 from orchestrator.runner.jobs import Extract
+from search_spaces.dsen import dsen
 
 SMALL = {"heads.hidden": 64, "heads.steps": 60, "finetune.lr": 1e-3, "finetune.lambda2": 1}
 BUDGET = {"folds": ["sans"], "trials": 0, "image_trials": 0, "seeds": 1}
@@ -96,9 +101,11 @@ def test_the_demo_fine_tunes_through_ray_train_on_one_gpu(workspace):
 
 @pytest.mark.slow
 def test_a_pruned_trial_under_ray_train_does_not_stall_the_next(workspace):
-    settings = {"heads.hidden": 64, "heads.steps": 60, "finetune.epochs": 3}
-    result = Sweep(
-        "dsen_demo", set=settings, workspace=workspace, workers=2, **{**BUDGET, "image_trials": 7}
-    ).run()
-    assert result.trials["pruned"] > 0
-    assert sum(result.trials.values()) == 1 + 7 + 2
+    study = dsen(Situation("demo")).fix({"heads.hidden": 64, "heads.steps": 60, "finetune.epochs": 3})
+    method = study.method.with_params({"finetune.lr": 1e-3})
+    starts = [{"finetune.lr": lr} for lr in (1.1e-3, 1.2e-3, 1e-9, 3e-3)]
+    rounds = [Round("finetune", {"finetune.lr": log_uniform(1e-9, 1)}, window=1, starts=starts)]
+    study = replace(study, method=method, rounds=rounds, dataset="demo")
+    result = Sweep(study, workspace=workspace, workers=2, **{**BUDGET, "image_trials": 5}).run()
+    runs = StudyFolder(Store(workspace), result.study, result.version).runs()
+    assert [run.state for run in runs if run.round == "finetune"][3:] == ["pruned", "complete"]
