@@ -14,7 +14,7 @@ from typing import Any
 from orchestrator.cluster.compute import Compute, InProcess
 from orchestrator.cluster.joined import OnCluster, cluster_address
 from orchestrator.cluster.session import OnRay
-from orchestrator.core.code import OnCodeChange
+from orchestrator.core.code import OnCodeChange, is_installed
 from orchestrator.core.defaults import default_workspace
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.index import Entry, catalogue, find_study
@@ -215,9 +215,7 @@ def _user_modules(design: Design) -> list[ModuleType]:
         if name.split(".")[0] in ours or not isinstance(file, str) or not file.endswith(".py"):
             return None
         path = Path(file)
-        installed = {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(
-            sys.base_prefix
-        )
+        installed = is_installed(path) or path.is_relative_to(sys.base_prefix)
         return None if installed or not path.is_absolute() else path
 
     names = [base.__module__ for stage in design.study.method.stages.values() for base in type(stage).__mro__]

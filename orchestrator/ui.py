@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from orchestrator.cli.command import run_command
-from orchestrator.core.defaults import default_workspace
+from orchestrator.cli.flags import add_workspace_flag
 
 
 def open_ui(arguments: Namespace) -> None:
@@ -26,7 +26,7 @@ def open_ui(arguments: Namespace) -> None:
 
 def main() -> None:
     parser = ArgumentParser(prog="python -m orchestrator.ui", description=__doc__, allow_abbrev=False)
-    parser.add_argument("--workspace", default=default_workspace(), metavar="DIR", help="as for the sweep")
+    add_workspace_flag(parser)
     parser.add_argument("--port", type=int, default=5000, help="default: 5000")
     arguments = parser.parse_args()
     run_command(lambda: open_ui(arguments))

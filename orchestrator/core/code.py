@@ -16,7 +16,10 @@ from orchestrator.core.stage import Stage
 from orchestrator.core.store import Store, slug
 
 OnCodeChange = Literal["stop", "recompute", "keep"]
-_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def class_name(kind: type) -> str:
@@ -29,7 +32,7 @@ def code_digest(kind: type[Stage]) -> str:
     bases = [base for base in kind.__mro__ if issubclass(base, Stage) and not _is_engine(base.__module__)]
     packages = {"models"} | {base.__module__.split(".")[0] for base in bases}
     homes = [file.parent for base in bases if (file := _file(base.__module__))]
-    homes = [home for home in homes if not _INSTALLED & set(home.parts)]
+    homes = [home for home in homes if not is_installed(home)]
     sources: dict[str, str] = {}
     pending = [base.__module__ for base in bases]
     while pending:
@@ -37,7 +40,7 @@ def code_digest(kind: type[Stage]) -> str:
         file = _file(name)
         if name in sources or file is None or _is_engine(name):
             continue
-        beside = not _INSTALLED & set(file.parts) and any(file.is_relative_to(home) for home in homes)
+        beside = not is_installed(file) and any(file.is_relative_to(home) for home in homes)
         if beside or name.split(".")[0] in packages:
             tree = ast.parse(file.read_bytes())
             pending += _imports(tree, sys.modules[name].__package__ or "")

@@ -6,11 +6,11 @@ import subprocess
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
-from pathlib import Path
+
+from orchestrator.core.index import ROOT
 
 DISTRIBUTION = "zsl-orchestrator"
 LIBRARIES = (DISTRIBUTION, "torch", "torchvision", "timm", "ray", "optuna", "mlflow", "numpy", "pyarrow")
-ROOT = Path(__file__).parents[2]
 
 
 @cache
