@@ -121,7 +121,7 @@ def real_set(metadata, root, name, release=2020, with_files=False):
         rows = list(csv.DictReader(file))
     variables = {"features": np.ones((1, len(rows))), "labels": column([int(row["label"]) for row in rows])}
     if with_files:
-        variables["image_files"] = cells([f"/BS/work/{name}/images//{row['image_file']}" for row in rows])
+        variables["image_files"] = cells([f"/elsewhere/{name}/images//{row['image_file']}" for row in rows])
     scipy.io.savemat(folder / "res101.mat", variables)
     return folder, rows
 
