@@ -129,7 +129,7 @@ def wait_for_trials(sweeps: Sweeps, sweep: subprocess.Popen[bytes], count: int) 
 
 
 def main() -> None:
-    from orchestrator.tracking.mirror import MlflowClient
+    from orchestrator.tracking.library import MlflowClient
     from tests.toys import write_features
 
     parser = argparse.ArgumentParser(description=__doc__)

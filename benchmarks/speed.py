@@ -21,6 +21,7 @@ from orchestrator.data.images import ImageFiles
 from orchestrator.runner.jobs import PART_ROWS, Extract, Job
 from orchestrator.search.design import Design
 from orchestrator.search.execution import Observer
+from orchestrator.tracking.mirror import Mirror
 from orchestrator.training.device import default_device, describe
 
 # How far the two sides may differ: points of validation ZSL, or a share of the training loss.
@@ -32,6 +33,7 @@ class Stopwatch(Observer):
         self._stamps = stamps
         self.runs: list[Run] = []
         self.trials: list[float] = []
+        self.logged = 0.0  # when the last trial reached MLflow
         self.parts: list[float] = []
         self.statuses: dict[str, float] = {}
 
@@ -58,14 +60,22 @@ def ours(sweep: Sweep, design: Design, kind: str, stamps: Path) -> dict[str, Any
     watch = Stopwatch(stamps)
     if kind == "training":  # one final run, and no search
         design = replace(design, chosen={design.folds[0].name: {}})
-    (result,) = sweep.run_all([design], watch)
+    log = Mirror.log
+
+    def log_and_note(mirror: Mirror, runs: list[Run]) -> None:
+        log(mirror, runs)
+        if any(run.kind == "trial" for run in runs):
+            watch.logged = time.time()
+
+    with mock.patch.object(Mirror, "log", log_and_note):
+        (result,) = sweep.run_all([design], watch)
     if isinstance(result, Exception):
         raise result
     first = min(watch.runs, key=lambda run: (run.kind == "final", run.number))
     if kind == "training":
         return {"quality": first.curves[list(design.learners)[-1]][0]["loss/total"]}
     if kind == "sweep":
-        return {"ends": watch.trials, "quality": first.metrics["ZSL"]}
+        return {"ends": [*watch.trials[:-1], watch.logged], "quality": first.metrics["ZSL"]}
     resizing = watch.statuses["Running features"] - watch.statuses["Resizing the images"]
     slots = 1 if torch.cuda.is_available() else min(this_machine().cpus, 2)
     steady = pace(watch.parts, slots) / PART_ROWS + resizing / len(design.dataset.labels)

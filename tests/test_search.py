@@ -1,5 +1,6 @@
 """Whole studies in one process, with the real Optuna and MLflow."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -221,3 +222,33 @@ def test_a_wrong_search_space_is_refused(sweep, space, message):
 def test_a_sweep_that_cannot_run_says_why(sweep, options, message):
     with pytest.raises(UserError, match=message):
         sweep("dsen", **options).run()
+
+
+def test_the_database_and_mlflows_client_are_told_the_same(sweep, new_workspace, monkeypatch):
+    faulty = toy_study(Linear(fault="exception", fault_above=0.05), trials=16)
+    result = sweep(faulty).run()
+    assert min(result.trials.values()) > 0
+    inserted = logged(result.tracking_uri, result.study)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", other := f"sqlite:///{new_workspace('other')}/mlflow.db")
+    monkeypatch.setattr("orchestrator.tracking.mirror.insert_runs", None)
+    sweep(faulty).run()
+    assert len(inserted) == 32
+    assert inserted == logged(other, result.study)
+
+
+def logged(uri, study):
+    """All that MLflow holds about the trials, apart from their ids."""
+    client, found = MlflowClient(uri), {}
+    for run in client.search_runs(
+        [client.get_experiment_by_name(study).experiment_id], "tags.kind = 'trial'"
+    ):
+        facts, run_id = run.to_dictionary(), run.info.run_id
+        facts["history"] = {
+            key: [dict(point) for point in client.get_metric_history(run_id, key)] for key in run.data.metrics
+        }
+        parent = client.get_parent_run(run_id).info.run_id
+        text = json.dumps(facts, sort_keys=True).replace(run_id, "").replace(parent, "")
+        found[run.info.run_name] = text.replace(
+            client.get_experiment(run.info.experiment_id).artifact_location, ""
+        )
+    return found

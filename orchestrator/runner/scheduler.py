@@ -1,5 +1,6 @@
 """From wanted results to the jobs that are missing, each run once."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -59,7 +60,8 @@ class Scheduler:
         queue = self._queues[on_images]
         pack = queue[:1]
         if limit > 1 and pack and not pack[0].alone:
-            pack = [each for each in queue if each.job.name == pack[0].job.name and not each.alone][:limit]
+            alike = (each for each in queue if each.job.name == pack[0].job.name and not each.alone)
+            pack = list(itertools.islice(alike, limit))
         for entry in pack:
             queue.remove(entry)
         if pack:

@@ -16,12 +16,13 @@ from orchestrator.core.records import FoldResult, Run, winner
 from orchestrator.core.space import Distribution, Range
 from orchestrator.core.study import Params
 from orchestrator.data.folds import Fold, Split
-from orchestrator.runner.jobs import Learn, Outcome
+from orchestrator.runner.jobs import Bars, Learn, Outcome
 from orchestrator.runner.scheduler import Scheduler, SweepFailed
 from orchestrator.runner.tasks import Routine, Ticket
 from orchestrator.search.design import Design, Step
 from orchestrator.search.export import has_model, save_model
-from orchestrator.search.proposals import Proposer, known_results, median_bars
+from orchestrator.search.proposals import Proposer, known_results
+from orchestrator.search.pruning import Medians
 
 FAILURES_BEFORE_STOPPING = 3  # at least; a round stops once its whole first window has failed
 
@@ -98,10 +99,12 @@ class FoldSearch:
         proposed: list[Params] = []
         trials: list[Ticket[Run]] = []
         known: list[Run] = []
+        medians = Medians(list(design.learners)[step.last], design.objective)
 
         def learn(count: int) -> Routine[None]:
             while len(known) < count:
                 known.append((yield from trials[len(known)].wait()))
+                medians.add(known[-1])
                 enough = len(known) >= min(step.budget, max(step.window, FAILURES_BEFORE_STOPPING))
                 if enough and all(run.state == "failed" for run in known):
                     raise SweepFailed(
@@ -122,7 +125,8 @@ class FoldSearch:
                 )
                 design.folder.save_proposal(fold.name, series, number, params)
             proposed.append(params)
-            trial = self._trial(step, earlier, number, params, list(known), stored.get(number))
+            bars = medians.bars() if step.prune else None
+            trial = self._trial(step, earlier, number, params, bars, stored.get(number))
             trials.append(self._scheduler.tasks.start(trial))
         yield from learn(step.budget)
         return winner(known, objective)
@@ -150,7 +154,7 @@ class FoldSearch:
         return best_threshold(predictions, split.eval_labels, split.n_seen, allowed.low, allowed.high)
 
     def _trial(
-        self, step: Step, earlier: Params, number: int, params: Params, known: list[Run], stored: Run | None
+        self, step: Step, earlier: Params, number: int, params: Params, bars: Bars | None, stored: Run | None
     ) -> Routine[Run]:
         if stored:
             return self._announce(stored)
@@ -163,9 +167,7 @@ class FoldSearch:
                 header, params, design.settings(earlier) | params, Outcome("failed", error=str(error))
             )
             return self._record(run)
-        if step.prune:
-            job = replace(job, bars=median_bars(known, job.name, design.objective))
-        outcome = yield from self._scheduler.obtain(job)
+        outcome = yield from self._scheduler.obtain(replace(job, bars=bars))
         if step.is_threshold:
             outcome = replace(outcome, curve=[], started=0.0, ended=0.0)
         run = self._run(header, params, design.settings(chosen), outcome, job)

@@ -19,7 +19,7 @@ from orchestrator.search.folds import objective_of, stored_trials
 from orchestrator.training.stages import EndToEnd
 
 # Jobs travel together where Tune's round trip, or on images the start of Ray Train, would show.
-SHORT_JOB_SECONDS, SHORT_JOBS_A_PACK = {False: 0.1, True: 15.0}, 8
+SHORT_JOB_SECONDS, SHORT_JOBS_A_PACK = {False: 0.1, True: 15.0}, {False: 32, True: 8}
 JPEG_BYTES_A_PIXEL = 0.8  # of the short side squared; generous for photographs at the shards' quality
 
 
@@ -133,7 +133,7 @@ def make_plans(
         seconds = [each for plan in plans for each in plan.lone_seconds[on_images]]
         short = seconds and all(0 < each < SHORT_JOB_SECONDS[on_images] for each in seconds)
         if short and share.pack == 1 and not one_process:
-            shares[on_images] = replace(share, pack=SHORT_JOBS_A_PACK)
+            shares[on_images] = replace(share, pack=SHORT_JOBS_A_PACK[on_images])
     return plans
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store, redact
 from orchestrator.tracking.attachments import SETTINGS
-from orchestrator.tracking.mirror import MlflowClient
+from orchestrator.tracking.library import MlflowClient
 from orchestrator.tracking.tracker import tracking_uri
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 DATABASE = "mlflow.db"
 RETRY_SECONDS = 5.0
+SECONDS_BETWEEN_WRITES, RUNS_A_WRITE = 0.1, 500
 SECONDS_TO_STOP = 5.0  # after an interrupt; what is left is logged by the next run
 _one_writer = threading.Lock()  # among the studies of one job: SQLite and matplotlib both want that
 
@@ -40,7 +41,7 @@ class Tracker:
         self._uri, self._warn = tracking_uri(folder.store), warn
         self._connect = lambda: Mirror(folder, self._uri)
         self._unfinished, self._ending = list(folds), ending
-        self._queue: deque[Callable[[Mirror], None]] = deque()
+        self._queue: deque[Run | Callable[[Mirror], None]] = deque()
         self._wake, self._closing = threading.Event(), threading.Event()
         self._error: str | None = None
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -63,7 +64,7 @@ class Tracker:
             )
 
     def log(self, run: Run) -> None:
-        self._put(lambda mirror: mirror.log(run))
+        self._put(run)
 
     def finish_fold(self, fold: str, result: FoldResult) -> None:
         self._unfinished.remove(fold)
@@ -73,7 +74,7 @@ class Tracker:
         for fold in self._unfinished:
             self._put(lambda mirror, fold=fold: mirror.set_fold_status(fold, status))  # type: ignore[misc]
 
-    def _put(self, write: Callable[["Mirror"], None]) -> None:
+    def _put(self, write: Run | Callable[["Mirror"], None]) -> None:
         self._queue.append(write)
         self._wake.set()
 
@@ -87,8 +88,8 @@ class Tracker:
                 while self._queue:
                     with _one_writer:
                         mirror = mirror or self._connect()
-                        self._queue[0](mirror)
-                    self._queue.popleft()
+                        self._write_next(mirror)
+                self._closing.wait(SECONDS_BETWEEN_WRITES)
             except Exception as error:
                 mirror = None  # a write may have arrived unanswered, so look again at what is there
                 self._error = redact(" ".join(str(error).split()))[:300]
@@ -96,3 +97,17 @@ class Tracker:
                 self._wake.set()
             if last_try:
                 return
+
+    def _write_next(self, mirror: "Mirror") -> None:
+        """Runs that wait together are written together. Nothing leaves the queue until it is written."""
+        runs: list[Run] = []
+        while len(runs) < min(len(self._queue), RUNS_A_WRITE) and isinstance(
+            run := self._queue[len(runs)], Run
+        ):
+            runs.append(run)
+        if isinstance(first := self._queue[0], Run):
+            mirror.log(runs)
+        else:
+            first(mirror)
+        for _ in range(len(runs) or 1):
+            self._queue.popleft()

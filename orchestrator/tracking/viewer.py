@@ -36,7 +36,7 @@ def catch_up(store: Store, warn: Callable[[str], None]) -> None:
 
 def first_page(store: Store) -> str:
     """The newest study's runs, in the UI's view for model training, which is not its default."""
-    from orchestrator.tracking.mirror import MlflowClient
+    from orchestrator.tracking.library import MlflowClient
 
     studies = list(StudyFolder.all(store))
     experiment = studies and MlflowClient(tracking_uri(store)).get_experiment_by_name(studies[-1].name)

@@ -1,0 +1,18 @@
+"""MLflow itself, which reads these switches as it is imported."""
+
+import os
+
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")  # we report failures, without credentials
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+# We retry in the background; MLflow's own retries would take minutes to admit that a server is down.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.store.tracking.dbmodels import models as tables
+from mlflow.utils.uri import append_to_uri_path
+
+__all__ = ["Metric", "MlflowClient", "Param", "RunTag", "ViewType", "append_to_uri_path", "tables"]
