@@ -17,6 +17,27 @@ SHAPES = {
     "cub10": (117_880, 200, 312, 2048, 1),
     "domainnet": (586_575, 345, 300, 2048, 6),
 }
+# Between them these have every stage; the other studies are settings of theirs.
+METHODS = [
+    "dsen",
+    "best",
+    "eszsl",
+    "sae",
+    "cav",
+    "cmt",
+    "sync",
+    "kl",
+    "cdl",
+    "psr",
+    "sezsl",
+    "dsen_fsl",
+    "fgn",
+    "devise",
+    "ale",
+    "spnet",
+    "cocoa",
+]
+METHODS_ON_DOMAINS = ["spnet_dann", "spnet_epifcr", "cumix"]
 
 
 def timed(title: str, module: str, *arguments: object) -> None:
@@ -27,40 +48,30 @@ def timed(title: str, module: str, *arguments: object) -> None:
         _, status, usage = os.wait4(process.pid, 0)
         if status and "--typo" not in arguments:
             errors.seek(0)
-            sys.exit(errors.read().decode())
+            sys.exit(f"{title} ended with wait status {status}:\n{errors.read().decode()}")
     print(
         f"  {title:<16}{time.perf_counter() - started:7.2f} s {usage.ru_maxrss / 2**20:6.1f} GiB", flush=True
     )
 
 
-def time_shape(name: str, methods: list[str], folder: Path) -> None:
+def time_shape(name: str, methods: list[str] | None, folder: Path) -> None:
     print(name, SHAPES[name])
     (data := folder / "data").mkdir()
     # In a process of its own, since children inherit the high-water mark of our memory.
     with ProcessPoolExecutor(1) as pool:
         pool.submit(_write, data, name).result()
-    workspace = ["--workspace", folder / "runs"]
-    budget = [
-        "--data",
-        data,
-        "--frozen",
-        "--preset",
-        "quick",
-        "--trials",
-        0,
-        "--seeds",
-        1,
-        "--local",
-        *workspace,
-    ]
-    budget += ["--folds", "d0"] * (SHAPES[name][-1] > 1)
+    has_domains, workspace = SHAPES[name][-1] > 1, ["--workspace", folder / "runs"]
+    first, *others = methods or METHODS + METHODS_ON_DOMAINS * has_domains
+    budget = ["--frozen", "--preset", "quick", "--trials", 0, "--seeds", 1, "--local"]
+    options = ["--data", data, *workspace, *budget, *["--folds", "d0"] * has_domains]
     timed("prepare", "prepare", data)
-    for method in methods:
-        timed(method, "sweep", "--study", method, *budget)
-    timed("cached rerun", "sweep", "--study", methods[0], *budget)
-    timed("report", "report", *workspace, "--studies", f"{methods[0]}_data", "--out", folder / "report")
-    model = next(folder.glob(f"runs/models/{methods[0]}_data/*"))
+    timed(first, "sweep", "--study", first, *options)
+    timed("cached rerun", "sweep", "--study", first, *options)
+    timed("report", "report", *workspace, "--studies", f"{first}_data", "--out", folder / "report")
+    model = next(folder.glob(f"runs/models/{first}_data/*"))
     timed("predict all rows", "predict", "--model", model, data / "features.npy", "--csv", "--top", 1)
+    for method in others:
+        timed(method, "sweep", "--study", method, *options)
 
 
 def _write(data: Path, name: str) -> None:
@@ -72,7 +83,7 @@ def _write(data: Path, name: str) -> None:
 def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks.commands", description=__doc__)
     parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--methods", nargs="+", default=["dsen", "best"])
+    parser.add_argument("--methods", nargs="+", help="the other commands are timed on the first")
     arguments = parser.parse_args()
     for flag in ("--help", "--list", "--typo"):
         timed(flag, "sweep", flag)

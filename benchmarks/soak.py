@@ -20,6 +20,7 @@ import psutil
 
 from models.backbones import Backbone
 from models.baselines.eszsl import ESZSL
+from models.baselines.gram import Gram
 from orchestrator.core.space import log_uniform
 from orchestrator.core.study import Method, Round, Study
 from orchestrator.training.context import Context
@@ -39,7 +40,7 @@ class Counted(ESZSL):
 
 
 study = Study(
-    Method("soak", {"backbone": Backbone(prefer_shipped=True), "fit": Counted()}),
+    Method("soak", {"backbone": Backbone(prefer_shipped=True), "gram": Gram(), "fit": Counted()}),
     [Round("fit", {"fit.γ": log_uniform(1e-3, 1e3), "fit.λ": log_uniform(1e-3, 1e3)})],
     seeds=1,
 )

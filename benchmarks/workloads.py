@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from models.backbones import Backbone
 from models.baselines.eszsl import ESZSL
+from models.baselines.gram import Gram
 from models.compatibility import Compatibility
 from models.dsen import FineTune, Heads
 from orchestrator.core.space import uniform
@@ -188,7 +189,9 @@ def _resnet101(folder: Path, scale: float) -> Study:
 def _extraction(folder: Path, scale: float) -> Study:
     backbone = random_backbone(folder, "resnet50", image_size=_scaled(224, scale, 32), resize="squash")
     return Study(
-        Method("extraction", {"backbone": backbone, "eszsl": ESZSL(γ=0.1)}), objective="ZSL", seeds=1
+        Method("extraction", {"backbone": backbone, "gram": Gram(), "eszsl": ESZSL(γ=0.1)}),
+        objective="ZSL",
+        seeds=1,
     )
 
 

@@ -56,7 +56,7 @@ class Sweep:
     address: str | None = None
 
     def plan(self) -> Plan:
-        """What `run` would do. Nothing is stored or downloaded."""
+        """What `run` would do. Nothing is downloaded, or stored in the workspace."""
         return self.plan_all([self.design(dry=True)])[0]
 
     def run(self, observer: Observer | None = None) -> Result:
@@ -123,9 +123,7 @@ class Sweep:
             folds=folds,
             store=store,
             shipped=shipped is not None,
-            input_fingerprint=shipped.fingerprint
-            if shipped
-            else opened.check_images(store, remember=not dry),
+            input_fingerprint=shipped.fingerprint if shipped else opened.images_fingerprint,
             on_code_change=self.on_code_change,
             share_backbone=self.share_backbone,
             preset=self.preset,

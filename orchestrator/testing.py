@@ -19,6 +19,7 @@ from orchestrator.core.study import Situation, Study
 from orchestrator.runner import inputs
 from orchestrator.runner.jobs import Learn, Outcome
 from orchestrator.runner.scheduler import Scheduler
+from orchestrator.runner.tables import load_features
 from orchestrator.runner.worker import run_pack
 from orchestrator.training.checkpoint import Checkpoint
 from orchestrator.training.context import Context
@@ -86,7 +87,7 @@ class Conformance:
         with torch.random.fork_rng([]):
             model, _ = self._build(job, seed=job.links[-1].seed + 1)
         inputs.fill_from(self._store)(job.links[-1], model)
-        features = inputs.load_features(self._store, job.links[-1].features, job.split, "eval", self._device)
+        features = load_features(self._store, job.links[-1].features, job.split, "eval", self._device)
         again = predict(model, features, self._split.n_seen)
         _require(
             all(np.array_equal(each, vars(again)[name]) for name, each in vars(self._predictions).items()),
@@ -131,7 +132,7 @@ class Conformance:
             job.links,
             self._split,
             device,
-            features=lambda: inputs.load_features(store, link.features, job.split, "train", device),
+            features=lambda: load_features(store, link.features, job.split, "train", device),
             network=nn.Identity,
             fill=inputs.fill_from(store),
         )

@@ -1,6 +1,7 @@
 """ESZSL, searched over its paper's grid of powers of ten."""
 
 from models.baselines.eszsl import ESZSL
+from models.baselines.gram import Gram
 from models.offset import Offset
 from orchestrator.core.space import choice
 from orchestrator.core.study import Method, Round, Situation, Study
@@ -8,7 +9,7 @@ from search_spaces.common import default_backbone
 
 
 def eszsl(situation: Situation) -> Study:
-    stages = {"backbone": default_backbone(situation), "eszsl": ESZSL(), "offset": Offset()}
+    stages = {"backbone": default_backbone(situation), "gram": Gram(), "eszsl": ESZSL(), "offset": Offset()}
     decades = choice(*(10.0**power for power in range(-3, 4)))
     rounds = [Round("eszsl", {"eszsl.γ": decades, "eszsl.λ": decades})]
     # Nothing in it is random, so further seeds would only repeat the first.

@@ -6,6 +6,7 @@ from typing import Any
 from models.baselines.cav import CAV
 from models.baselines.cdl import CDL
 from models.baselines.cmt import CMT
+from models.baselines.gram import Gram
 from models.baselines.kl import KL
 from models.baselines.psr import PSR
 from models.baselines.sae import SAE
@@ -37,7 +38,17 @@ def _row(
 
 
 def sae(situation: Situation) -> Study:
-    return _row("sae", situation, SAE(), {}, λ=log_uniform(0.01, 100), space=choice("features", "attributes"))
+    stages = {
+        "backbone": default_backbone(situation),
+        "gram": Gram(unit_length=True),
+        "sae": SAE(),
+        "offset": Offset(),
+    }
+    space: dict[str, Distribution] = {
+        "sae.λ": log_uniform(0.01, 100),
+        "sae.space": choice("features", "attributes"),
+    }
+    return Study(Method("sae", stages), [Round("sae", space)], seeds=1)
 
 
 def cav(situation: Situation) -> Study:

@@ -1,5 +1,6 @@
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,19 @@ def _no_figures_on_runs(request, monkeypatch):
     """Drawing them takes longer than a toy sweep does."""
     if not request.node.get_closest_marker("figures"):
         monkeypatch.setattr("orchestrator.tracking.attachments.write_files", lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
+def findings(tmp_path_factory, monkeypatch):
+    """Where this test's findings about data go. XDG_CACHE_HOME would hide the downloaded models too."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
+    monkeypatch.setattr("orchestrator.data.memory.cache_folder", lambda: folder)
+    return folder / "findings"
+
+
+@pytest.fixture
+def remembering(monkeypatch):
+    monkeypatch.setattr("orchestrator.data.memory.SECONDS_WORTH_KEEPING", 0)
 
 
 def pytest_collection_modifyitems(items):

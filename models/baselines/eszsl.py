@@ -1,10 +1,14 @@
 """ESZSL (Romera-Paredes and Torr 2015): a bilinear map in closed form."""
 
+from collections.abc import Mapping
+
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from models.geometry import Scorer, chunks, ridge
+from models.baselines.gram import products, require_gram
+from models.geometry import Scorer, ridge
+from orchestrator.core.stage import Stage
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.stages import Solved
 
@@ -26,13 +30,13 @@ class ESZSL(Solved):
     γ: PositiveFloat = 1000.0
     λ: PositiveFloat = 0.1
 
+    def check(self, earlier: Mapping[str, Stage], n_domains: int) -> None:
+        require_gram(earlier, unit_length=False)
+
     def build(self, problem: Problem) -> Bilinear:
         return Bilinear(problem)
 
     def solve(self, model: Bilinear, context: Context) -> None:
-        A, D = context.seen_vectors.double(), context.n_features
-        XX, XYA = A.new_zeros(D, D), A.new_zeros(D, A.shape[1])
-        for X, labels in chunks(context, Tensor.double):
-            XX.addmm_(X.T, X)
-            XYA.addmm_(X.T, A[labels])
-        model.W.copy_(ridge(A.T @ A, self.λ, ridge(XX, self.γ, XYA).T).T)
+        (powers, axes, sums), A = products(context), context.seen_vectors.double()
+        left = axes @ (axes.T @ (sums.T @ A) / (powers + self.γ)[:, None])
+        model.W.copy_(ridge(A.T @ A, self.λ, left.T).T)

@@ -4,22 +4,25 @@ The equation is that of the authors' code (Elyorcv/SAE). Scaling each feature ve
 choice. With `space` validated, expect more than the row that the DSEN paper prints.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from models.geometry import Scorer, chunks, unit
+from models.baselines.gram import products, require_gram
+from models.geometry import Scorer, unit
+from orchestrator.core.stage import Stage
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.stages import Solved
 
 Space = Literal["features", "attributes"]
 
 
-def sylvester(left: Tensor, right: Tensor, target: Tensor) -> Tensor:
-    """The shortest W with left W + W right = target, for positive semi-definite `left` and `right`."""
-    (p, P), (q, Q) = torch.linalg.eigh(left), torch.linalg.eigh(right)
+def sylvester(left: tuple[Tensor, Tensor], right: tuple[Tensor, Tensor], target: Tensor) -> Tensor:
+    """The shortest W with L W + W R = target, from the `eigh` of positive semi-definite L and R."""
+    (p, P), (q, Q) = left, right
     sums = p[:, None] + q
     # Both may be singular: there are often fewer classes than attributes, and features that never fire.
     return P @ torch.where(sums > 1e-8 * sums.max(), P.T @ target @ Q / sums, 0) @ Q.T
@@ -45,13 +48,13 @@ class SAE(Solved):
     λ: PositiveFloat = 0.2
     space: Space = "features"
 
+    def check(self, earlier: Mapping[str, Stage], n_domains: int) -> None:
+        require_gram(earlier, unit_length=True)
+
     def build(self, problem: Problem) -> Autoencoder:
         return Autoencoder(problem, self.space)
 
     def solve(self, model: Autoencoder, context: Context) -> None:
-        A, D = model.W.shape
-        gram = model.W.new_zeros(A + D, A + D, dtype=torch.float64)
-        for x, y in chunks(context, unit):
-            both = torch.cat([model.a[y], x], dim=1).double()
-            gram += both.T @ both
-        model.W.copy_(sylvester(gram[:A, :A], self.λ * gram[A:, A:], (1 + self.λ) * gram[:A, A:]))
+        (powers, axes, sums), A = products(context), model.a[: model.n_seen].double()
+        SS = A.T @ (torch.bincount(context.labels, minlength=model.n_seen)[:, None] * A)
+        model.W.copy_(sylvester(torch.linalg.eigh(SS), (self.λ * powers, axes), (1 + self.λ) * A.T @ sums))

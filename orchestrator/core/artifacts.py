@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from orchestrator.core.hashing import digest
 from orchestrator.core.metrics import Predictions
-from orchestrator.core.store import StorageError, Store, slug
+from orchestrator.core.store import Content, StorageError, Store, slug
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
@@ -58,13 +58,12 @@ def predictions_file(predictions: Predictions, rows: np.ndarray) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def write_artifact(store: Store, key: str, files: Iterable[tuple[str, bytes]], **info: Any) -> Artifact:
+def write_artifact(store: Store, key: str, files: Iterable[tuple[str, Content]], **info: Any) -> Artifact:
     """Two writers of one key use separate folders, so whichever manifest stands names whole files."""
     artifact = Artifact(store, key, uuid.uuid4().hex[:8], {}, info)
     try:
         for name, content in files:
-            store.write(artifact.location(name), content)
-            artifact.files[name] = len(content)
+            artifact.files[name] = store.write(artifact.location(name), content)
     except BaseException:
         with suppress(StorageError):  # the first error is the cause
             store.delete_folder(artifact.location("").rstrip("/"))

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -21,6 +21,8 @@ from orchestrator.core.hashing import digest
 
 FORMAT_VERSION = 1
 MARKER = "workspace.json"
+
+Content = bytes | Iterable[bytes]  # of a file, whole or in pieces
 
 
 class StorageError(UserError):
@@ -49,6 +51,10 @@ def slug(name: str) -> str:
     """A folder name for any text: readable, and different for different texts."""
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:60]
     return safe if safe == name and name else f"{safe}-{digest(name)[:6]}"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "zsl-orchestrator"
 
 
 class Store:
@@ -83,10 +89,7 @@ class Store:
         """For what needs a real disk: the workspace itself, or this node's cache of a remote one."""
         if self.is_local:
             return Path(self.address)
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return (
-            cache / "zsl-orchestrator" / slug(str(self).split("://")[1].split("?")[0] + digest(str(self))[:6])
-        )
+        return cache_folder() / slug(str(self).split("://")[1].split("?")[0] + digest(str(self))[:6])
 
     @contextmanager
     def _access(self, verb: str, name: str) -> Iterator[tuple[fs.FileSystem, str]]:
@@ -147,17 +150,19 @@ class Store:
                 f"{name} in the workspace {self} is damaged. Delete it and run again."
             ) from None
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: Content) -> int:
+        """Gives the size. Pieces are for artifacts: on S3, an error among them leaves a short file."""
+        pieces = [content] if isinstance(content, bytes) else content
         with self._access("write", name) as (filesystem, path):
             if self.is_local:
                 with _replacing(Path(path)) as partial, partial.open("wb") as file:
-                    file.write(content)
+                    size = sum(map(file.write, pieces))
                     file.flush()
                     os.fsync(file.fileno())
-            else:
-                # A stream that an interrupt leaves open is stored as it is. No interrupt reaches a thread.
-                with ThreadPoolExecutor(1) as thread:
-                    thread.submit(_upload, filesystem, path, content).result()
+                return size
+            # A stream that an interrupt leaves open is stored as it is. No interrupt reaches a thread.
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(_upload, filesystem, path, pieces).result()
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, ensure_ascii=False, allow_nan=False, indent=1).encode())
@@ -207,9 +212,9 @@ class Store:
         return target
 
 
-def _upload(filesystem: fs.FileSystem, path: str, content: bytes) -> None:
+def _upload(filesystem: fs.FileSystem, path: str, pieces: Iterable[bytes]) -> int:
     with filesystem.open_output_stream(path, compression=None) as stream:
-        stream.write(content)
+        return sum(map(stream.write, pieces))
 
 
 @contextmanager

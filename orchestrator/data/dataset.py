@@ -1,9 +1,8 @@
 """A data set, whatever layout it was read from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -25,11 +24,15 @@ class Role(IntEnum):
 class Features:
     """Features that come with a data set, read only when they are needed."""
 
-    load: Callable[[], NDArray[np.float32]]  # (N, width); raises DataError unless all are finite
+    blocks: Callable[[], Iterable[NDArray[np.float32]]]  # of rows; raises DataError unless all are finite
     width: int
     fingerprint: str
     source: str  # for people; it claims "official" only where `official` holds
     official: bool = False
+
+    def load(self) -> NDArray[np.float32]:
+        """(N, width)."""
+        return np.concatenate(list(self.blocks()))
 
 
 class Images(Protocol):
@@ -43,11 +46,8 @@ class Images(Protocol):
         With `min_side`, the decoder may shrink it as long as both sides stay at least that long.
         """
 
-    def fingerprint(self, cache: Path | None = None, *, remember: bool = True) -> str:
-        """A digest of the images' content, after checking them all. Raises DataError with every problem.
-
-        A check of unchanged files is looked up in the folder `cache`, and written there if `remember`.
-        """
+    def fingerprint(self) -> str:
+        """A digest of the images' content, after checking them all. Raises DataError with every problem."""
 
 
 @dataclass(frozen=True)

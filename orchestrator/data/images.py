@@ -1,11 +1,8 @@
 """Image files as the samples of a data set, and the check that they pass before training."""
 
-import hashlib
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +16,7 @@ from orchestrator.core.errors import DataError
 from orchestrator.core.hashing import digest, file_digest
 from orchestrator.data.decoding import read_image
 from orchestrator.data.duplicates import on_both_sides
+from orchestrator.data.memory import Findings, remembered, state_of
 
 __all__ = ["ImageFiles", "read_image"]
 
@@ -47,22 +45,10 @@ class ImageFiles:
         except DataError as error:
             raise DataError(self.root, [f"{self._describe(row)}: {error.problems[0]}"]) from error
 
-    def fingerprint(self, cache: Path | None = None, *, remember: bool = True) -> str:
-        if cache is None:
-            return self._check()
-        record = cache / f"images-{self._signature()}"
-        with suppress(FileNotFoundError):
-            known, _, seal = record.read_text(errors="replace").partition(" ")
-            if seal == digest(known):
-                return known
-        fingerprint = self._check()
-        if remember:
-            cache.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                draft = Path(scratch, record.name)
-                draft.write_text(f"{fingerprint} {digest(fingerprint)}")
-                draft.replace(record)
-        return fingerprint
+    def fingerprint(self) -> str:
+        root = self.root.resolve()
+        state = digest(CHECK_VERSION, self.boxes, self.held_out, state_of(root, self.paths))
+        return digest(remembered(["images", str(root)], state, self._check)["identities"])
 
     def identity(self, row: int) -> int:
         """64 bits that are equal for rows with the same bytes and box."""
@@ -78,21 +64,7 @@ class ImageFiles:
         place = f"{self.listed_in} row {number}".strip()
         return f"{self.paths[row]} ({place})"
 
-    def _signature(self) -> str:
-        """Changes with anything that could change the check's outcome, without reading a file."""
-        root = str(self.root.resolve())
-        hasher = hashlib.sha256(digest(CHECK_VERSION, root, self.boxes, self.held_out).encode())
-        for path in self.paths:
-            try:
-                # pathlib would triple the time that half a million files take.
-                status = os.stat(os.path.join(root, path))  # noqa: PTH116, PTH118
-                state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            except (OSError, ValueError):
-                state = None
-            hasher.update(ascii((path, state)).encode())
-        return hasher.hexdigest()[:32]
-
-    def _check(self) -> str:
+    def _check(self) -> Findings:
         identities = np.zeros(len(self), dtype=np.uint64)
         readable = np.ones(len(self), dtype=bool)
         problems = []
@@ -110,7 +82,7 @@ class ImageFiles:
             ]
         if problems:
             raise DataError(self.root, problems)
-        return digest(identities)
+        return {"identities": identities}
 
     def _inspect(self, row: int) -> int | str:
         """The row's identity, or what is wrong with it."""

@@ -22,7 +22,7 @@ def locate(
 ) -> Dataset:
     """Open `path` if there is one, and otherwise the benchmark in the data folder.
 
-    Without `fetch`, nothing is written, and missing files are an error that lists them.
+    Without `fetch`, missing files are an error that lists them.
     `data_dir` and `mirror` take the place of ZSL_DATA_DIR and ZSL_MIRROR.
     """
     if path is not None:

@@ -1,9 +1,9 @@
 """Data sets that are open, so that the rows of a paper read, check and split each one once."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
-from orchestrator.core.store import Store
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.folds import Fold, make_folds
 from orchestrator.data.locate import locate
@@ -15,7 +15,6 @@ class Opened:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
         self._folds: dict[tuple[str, ...], list[Fold]] = {}
-        self._fingerprint: str | None = None
 
     def folds(self, names: Sequence[str] | None) -> list[Fold]:
         key = tuple(names or ())
@@ -23,14 +22,10 @@ class Opened:
             self._folds[key] = make_folds(self.dataset, names)
         return self._folds[key]
 
-    def check_images(self, store: Store, *, remember: bool) -> str:
-        """Their fingerprint."""
+    @cached_property
+    def images_fingerprint(self) -> str:
         assert self.dataset.images
-        if self._fingerprint is None:
-            self._fingerprint = self.dataset.images.fingerprint(
-                store.local_folder / "checked", remember=remember
-            )
-        return self._fingerprint
+        return self.dataset.images.fingerprint()
 
 
 class Shelf:

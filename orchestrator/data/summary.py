@@ -16,8 +16,8 @@ def check(dataset: Dataset) -> None:
         partial(make_folds, dataset, [name]) for name in fold_names(dataset)
     ]
     checks = checks or [partial(make_folds, dataset)]
-    if dataset.features is not None:
-        checks.append(dataset.features.load)
+    if features := dataset.features:
+        checks.append(lambda: sum(map(len, features.blocks())))
     if dataset.images is not None:
         checks.append(dataset.images.fingerprint)
     problems = []

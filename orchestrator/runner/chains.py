@@ -1,6 +1,5 @@
 """The keys of a method's stages on one data set, and the inputs that only the driver can provide."""
 
-import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -11,7 +10,9 @@ from safetensors.numpy import save
 from orchestrator.core.artifacts import ENCODER, SPLIT, make_key, tuned_features_key
 from orchestrator.core.code import Revisions, class_name, code_digest
 from orchestrator.core.hashing import derive_seed
+from orchestrator.core.store import Content
 from orchestrator.core.study import Method
+from orchestrator.data.arrays import array_file
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.folds import Split
 from orchestrator.data.shards import shard_files
@@ -27,13 +28,7 @@ class Source:
     """An artifact that is copied into the workspace, since workers cannot see the user's files."""
 
     title: str
-    files: Callable[[], Iterable[tuple[str, bytes]]]
-
-
-def array_file(array: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, np.ascontiguousarray(array, dtype=np.float32))
-    return buffer.getvalue()
+    files: Callable[[], Iterable[tuple[str, Content]]]
 
 
 class Chains:
@@ -50,7 +45,8 @@ class Chains:
             assert shipped
             self.frozen = FeatureSet(make_key("features", fingerprint), shipped.width, rows, weights=None)
             self.sources[self.frozen.parts[0]] = Source(
-                "Reading the features", lambda: [(FEATURES, array_file(shipped.load()))]
+                "Reading the features",
+                lambda: [(FEATURES, array_file((rows, shipped.width), shipped.blocks()))],
             )
             return
         assert images

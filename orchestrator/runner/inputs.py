@@ -1,13 +1,10 @@
-"""A job's inputs, read from the workspace. A reused worker keeps the last few on its device."""
+"""A job's inputs, read from the workspace."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import Literal
 
-import numpy as np
 import safetensors.numpy
 import torch
-from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -15,8 +12,7 @@ from orchestrator.core.artifacts import ENCODER, SPLIT, WEIGHTS, open_artifact
 from orchestrator.core.store import Store
 from orchestrator.data.folds import Split
 from orchestrator.data.shards import ShardReader
-from orchestrator.runner.chains import FEATURES
-from orchestrator.runner.jobs import FeatureSet, ImageSet, Link
+from orchestrator.runner.jobs import ImageSet, Link
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.parallel import Encoder
 from orchestrator.training.pixels import Pixels
@@ -26,27 +22,6 @@ from orchestrator.training.stages import EndToEnd, Extractor
 @lru_cache(8)
 def load_split(store: Store, key: str) -> Split:
     return Split(**safetensors.numpy.load_file(open_artifact(store, key).path(SPLIT)))
-
-
-def rows_of(store: Store, features: FeatureSet) -> NDArray[np.int64]:
-    if features.split is None:
-        return np.arange(features.n_rows)
-    split = load_split(store, features.split)
-    return np.sort(np.concatenate([split.train_rows, split.eval_rows]))
-
-
-@lru_cache(4)
-def load_features(
-    store: Store, features: FeatureSet, split_key: str, side: Literal["train", "eval"], device: torch.device
-) -> Tensor:
-    wanted = getattr(load_split(store, split_key), f"{side}_rows")
-    parts, offsets = np.divmod(np.searchsorted(rows_of(store, features), wanted), features.part_rows)
-    table, keys = torch.empty(len(wanted), features.width, device=device), features.parts
-    # Rows rise, so each part fills one stretch.
-    for part, start, count in zip(*np.unique(parts, return_index=True, return_counts=True), strict=True):
-        values = np.load(open_artifact(store, keys[part]).path(FEATURES), mmap_mode="r")
-        table[start : start + count] = torch.from_numpy(values[offsets[start : start + count]])
-    return table
 
 
 def load_network(store: Store, backbone: Extractor, weights: str, device: torch.device) -> nn.Module:

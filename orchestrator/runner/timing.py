@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -65,6 +66,7 @@ def time_stage(links: Sequence[Link], split: Split, backbone: Extractor | None, 
             scale = max(stage.batch_size / count, 1.0)
         hooks = Hooks(lambda batch, _: _noise(len(batch), side, device))
 
+    @cache
     def features() -> Tensor:
         sample = torch.rand(SAMPLE_ROWS, link.features.width, device=device)
         return sample[torch.arange(len(split.train_labels), device=device) % SAMPLE_ROWS]
@@ -79,7 +81,9 @@ def time_stage(links: Sequence[Link], split: Split, backbone: Extractor | None, 
     disk = _bytes(model) + _bytes(context.encoder)
     if isinstance(stage, Solved):
         with torch.no_grad():
-            return Cost(_seconds(lambda: stage.solve(model, context), device) * scale, 3 * table, disk)
+            seconds = _seconds(lambda: stage.solve(model, context), device)
+        reads_samples = features.cache_info().misses > 0
+        return Cost(seconds * scale, 2 * table, disk) if reads_samples else Cost(seconds, disk, disk)
     assert isinstance(stage, Trained)
     if scale > 1:
         assert isinstance(stage, EndToEnd)

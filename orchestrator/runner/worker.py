@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import torch
@@ -26,9 +26,11 @@ from orchestrator.core.artifacts import (
 from orchestrator.core.metrics import Metrics, Predictions, best_threshold, evaluate
 from orchestrator.core.records import Curve
 from orchestrator.core.store import StorageError, Store
+from orchestrator.data.arrays import array_file
 from orchestrator.runner import inputs
-from orchestrator.runner.chains import FEATURES, array_file
+from orchestrator.runner.chains import FEATURES
 from orchestrator.runner.jobs import Extract, Job, Learn, Outcome
+from orchestrator.runner.tables import load_features, rows_of
 from orchestrator.training.checkpoint import Checkpoint, serialise
 from orchestrator.training.device import Lane, describe, reseed
 from orchestrator.training.exhibits import real_sample, training_sample
@@ -100,12 +102,12 @@ def _steps(store: Store, job: Job, device: torch.device) -> Steps:
 
 def _extract(store: Store, job: Extract, device: torch.device) -> None:
     features, backbone = job.features, job.images.backbone
-    rows = inputs.rows_of(store, features)[job.part * features.part_rows :][: features.part_rows]
+    rows = rows_of(store, features)[job.part * features.part_rows :][: features.part_rows]
     network = _cached_network(store, backbone, features.weights, device)
     values = extract(network, inputs.open_pixels(store, job.images, device), rows, backbone.precision)
     if not values.isfinite().all():
         raise Diverged("the backbone's features are not finite")
-    write_artifact(store, job.key, [(FEATURES, array_file(values.cpu().numpy()))])
+    write_artifact(store, job.key, [(FEATURES, array_file(tuple(values.shape), [values.cpu().numpy()]))])
 
 
 class _Learning:
@@ -119,13 +121,17 @@ class _Learning:
             job.links,
             self.split,
             device,
-            features=lambda: inputs.load_features(store, self.link.features, job.split, "train", device),
+            features=lambda: load_features(store, self.link.features, job.split, "train", device),
             network=self._network,
             fill=inputs.fill_from(store),
         )
         self.model = self.link.stage.build(self.context).to(device)
         self.predictions: Predictions | None = None
         self.exhibits: dict[str, torch.Tensor] = {}
+
+    @cached_property
+    def _eval_features(self) -> torch.Tensor:
+        return load_features(self.store, self.link.features, self.job.split, "eval", self.device)
 
     def _network(self) -> nn.Module:
         assert self.job.images and self.link.features.weights
@@ -193,9 +199,7 @@ class _Learning:
                 encoder.network, self.pixels, self.split.eval_rows, self.job.images.backbone.precision
             )
         else:
-            features = inputs.load_features(
-                self.store, self.link.features, self.job.split, "eval", self.device
-            )
+            features = self._eval_features
         self.predictions = predict(self.model, features, self.split.n_seen)
         if not self.job.validate:
             self.exhibits = real_sample(features, self.split.eval_labels, self.split.n_seen)

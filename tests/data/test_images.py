@@ -1,4 +1,5 @@
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -20,9 +21,9 @@ def write(folder, count):
     return [f"{seed}.png" for seed in range(count)]
 
 
-def problems_of(files, cache=None):
+def problems_of(files):
     with pytest.raises(DataError) as caught:
-        files.fingerprint(cache)
+        files.fingerprint()
     return caught.value.problems
 
 
@@ -101,12 +102,12 @@ def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
         read_image(tmp_path / write(tmp_path, 1)[0])
 
 
-def test_one_image_on_both_sides(tmp_path):
+def test_one_image_on_both_sides(tmp_path, remembering):
     paths = [*write(tmp_path, 2), "copy.png"]
     noise(0).save(tmp_path / "copy.png")
-    held_out, cache = np.array([False, True, True]), tmp_path / "cache"
-    plain = ImageFiles(tmp_path, paths).fingerprint(cache)
-    (problem,) = problems_of(ImageFiles(tmp_path, paths, held_out=held_out), cache)
+    held_out = np.array([False, True, True])
+    plain = ImageFiles(tmp_path, paths).fingerprint()
+    (problem,) = problems_of(ImageFiles(tmp_path, paths, held_out=held_out))
     assert "copy.png (row 3)" in problem
     assert "0.png (row 1)" in problem
     boxes = np.array([[0, 0, 9, 9], [0, 0, 9, 9], [9, 9, 20, 20]])
@@ -120,16 +121,24 @@ def test_the_fingerprint_follows_content_alone(tmp_path):
     assert ImageFiles(tmp_path, moved[::-1]).fingerprint() != first
 
 
-def test_an_earlier_check_counts_until_a_file_changes(tmp_path, monkeypatch):
-    files, cache = ImageFiles(tmp_path, write(tmp_path, 3)), tmp_path / "cache"
-    first = files.fingerprint(cache, remember=False)
-    assert not cache.exists()
-    assert files.fingerprint(cache) == first
+def test_an_earlier_check_counts_until_a_file_changes(tmp_path, monkeypatch, remembering, findings):
+    files = ImageFiles(tmp_path, write(tmp_path, 3))
+    first = files.fingerprint()
     with monkeypatch.context() as patch:
         patch.setattr(images, "read_image", lambda *_: pytest.fail("an image was decoded"))
-        assert files.fingerprint(cache) == first
-    (record,) = cache.iterdir()
-    record.write_text(first[:5])
-    assert files.fingerprint(cache) == first
+        assert files.fingerprint() == first
+    (record,) = findings.iterdir()
+    whole = record.read_bytes()
+    for damaged in (b"", whole[:50], whole[:-30] + bytes(30), whole.replace(b"seal", b"meal")):
+        record.write_bytes(damaged)
+        assert files.fingerprint() == first
     noise(9, 41).save(tmp_path / "1.png")
-    assert files.fingerprint(cache) != first
+    assert files.fingerprint() != first
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, remembering, findings):
+    files = ImageFiles(tmp_path, write(tmp_path, 3))
+    first = files.fingerprint()
+    shutil.rmtree(findings)
+    findings.write_text("not a folder")
+    assert files.fingerprint() == first

@@ -5,6 +5,7 @@ import sys
 import unicodedata
 import zipfile
 from importlib.util import find_spec
+from unittest.mock import MagicMock
 
 import numpy as np
 import pyarrow.csv
@@ -209,6 +210,41 @@ def test_features_beside_or_in_place_of_images(root):
     absent = table.read(save(root, SAMPLES.replace("img/", "elsewhere/")))
     assert absent.features.fingerprint != beside.features.fingerprint
     assert (absent.images, absent.no_images_because[:17]) == (None, "none of the files")
+
+
+def test_features_are_read_through_once_and_never_used_after_an_edit(root, monkeypatch, remembering):
+    monkeypatch.setattr("orchestrator.data.arrays.BLOCK_VALUES", 7 * 4)
+    np.save(root / "features.npy", FEATURES)
+    first = table.read(root).features
+    assert [len(block) for block in first.blocks()] == [7, 7, 7, 7, 2]
+    with monkeypatch.context() as patch:
+        patch.setattr("orchestrator.data.own.features.blocks", None)
+        assert table.read(root).features.fingerprint == first.fingerprint
+    reading = first.blocks()
+    next(reading)
+    np.save(root / "features.npy", FEATURES + 1)
+    with pytest.raises(DataError, match="has changed since it was checked"):
+        next(reading)
+    assert table.read(root).features.fingerprint != first.fingerprint
+
+
+def test_names_are_embedded_again_only_when_they_or_the_model_change(tmp_path, monkeypatch, remembering):
+    load = MagicMock()
+    load.return_value.double.return_value.encode.side_effect = lambda words, **_: np.eye(len(words))
+    monkeypatch.setattr("orchestrator.data.own.names._load", load)
+    steps = [
+        (["cat", "dog"], "a/b"),
+        (["cat", "dog"], "a/b"),
+        (["cat", "cow"], "a/b"),
+        (["cat", "cow"], "a/c"),
+    ]
+    for (names, model), loads in zip(steps, [1, 1, 2, 3], strict=True):
+        assert (table.embed_names(names, model).tolist(), load.call_count) == ([[1, 0], [0, 1]], loads)
+    for weights, loads in (("old", 4), (None, 4), ("newer", 5)):
+        if weights:
+            (tmp_path / "weights").write_text(weights)
+        table.embed_names(["cat"], str(tmp_path))
+        assert load.call_count == loads
 
 
 def test_bad_features(root):

@@ -3,6 +3,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from models.baselines.eszsl import ESZSL
+from models.baselines.gram import Gram
+from models.baselines.sae import SAE
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.stages import Solved
 from tests.toys import make_context
@@ -11,6 +14,9 @@ from tests.toys import make_context
 def fit(stage, context):
     """The stage's finished module, without a workspace."""
     torch.manual_seed(0)
+    if isinstance(stage, ESZSL | SAE):
+        products = fit(Gram(unit_length=isinstance(stage, SAE)), context)
+        context = replace(context, model={"gram": products}.get)
     model = stage.build(context)
     if isinstance(stage, Solved):
         stage.solve(model, context)

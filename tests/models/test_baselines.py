@@ -90,7 +90,9 @@ def test_sae_agrees_with_scipys_sylvester_solver(space, context):
 
 def test_a_singular_sylvester_equation_gets_its_shortest_solution():
     left, right = torch.diag(torch.tensor([1.0, 0])), torch.diag(torch.tensor([3.0, 0]))
-    close(sylvester(left, right, torch.tensor([[8.0, 5], [6, 0]])), [[2, 5], [2, 0]])
+    close(
+        sylvester(*map(torch.linalg.eigh, (left, right)), torch.tensor([[8.0, 5], [6, 0]])), [[2, 5], [2, 0]]
+    )
 
 
 @pytest.mark.parametrize("signed", [True, False])

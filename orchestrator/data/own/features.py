@@ -1,6 +1,7 @@
 """`features.npy`: one row a sample."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError
 from orchestrator.core.hashing import digest
+from orchestrator.data.arrays import blocks
 from orchestrator.data.dataset import Features
-
-CHUNK_VALUES = 4_000_000
+from orchestrator.data.memory import Findings, remembered, state_of
 
 
 @dataclass(frozen=True)
@@ -23,25 +24,32 @@ class FeatureFile:
 
 
 def scan_features(path: Path, samples: int) -> FeatureFile:
-    """Goes through the file once, a few rows at a time."""
     matrix = _open(path)
     if len(matrix) != samples:
         hint = "; transpose it" if matrix.shape[1] == samples else ""
         raise _unusable(path, f"it has {len(matrix):,} rows for {samples:,} samples{hint}")
-    identities, finite = np.empty(samples, dtype=np.uint64), np.empty(samples, dtype=bool)
-    step = max(CHUNK_VALUES // matrix.shape[1], 1)
-    for start in range(0, samples, step):
-        chunk = _as_float32(matrix[start : start + step])
-        finite[start : start + step] = np.isfinite(chunk).all(axis=1)
-        hashes = b"".join(hashlib.sha256(row.data).digest()[:8] for row in chunk)
-        identities[start : start + step] = np.frombuffer(hashes, dtype=np.uint64)
+    path = path.parent.resolve() / path.name
+    state = _state(path)
+    found = remembered(["features", str(path)], state, partial(_scan, path))
     features = Features(
-        load=partial(_load, path.resolve(), matrix.shape),
+        blocks=partial(_unchanged_blocks, path, state),
         width=matrix.shape[1],
-        fingerprint=digest(identities),
+        fingerprint=digest(found["identities"]),
         source=f"the data set's own {path.name}",
     )
-    return FeatureFile(features, identities, finite)
+    return FeatureFile(features, **found)
+
+
+def _state(path: Path) -> str:
+    return state_of(path.parent, [path.name])
+
+
+def _scan(path: Path) -> Findings:
+    hashes, finite = [], []
+    for block in map(_as_float32, blocks(path)):
+        finite.append(np.isfinite(block).all(axis=1))
+        hashes += [hashlib.sha256(row.data).digest()[:8] for row in block]
+    return {"identities": np.frombuffer(b"".join(hashes), np.uint64), "finite": np.concatenate(finite)}
 
 
 def _unusable(path: Path, cause: str) -> DataError:
@@ -68,8 +76,14 @@ def _as_float32(values: np.ndarray) -> NDArray[np.float32]:
     return converted
 
 
-def _load(path: Path, shape: tuple[int, ...]) -> NDArray[np.float32]:
-    values = _as_float32(_open(path))
-    if values.shape != shape or not np.isfinite(values).all():
-        raise _unusable(path, "it has changed since it was checked; run the command again")
-    return values
+def _unchanged_blocks(path: Path, state: str) -> Iterator[NDArray[np.float32]]:
+    """Other values would be stored under the fingerprint of those that were checked."""
+
+    def check() -> None:
+        if _state(path) != state:
+            raise _unusable(path, "it has changed since it was checked; run the command again")
+
+    check()
+    for block in map(_as_float32, blocks(path)):
+        check()
+        yield block

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import UserError
+from orchestrator.data.memory import Findings, remembered, state_of
 from orchestrator.data.own.classes import unit_rows
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -26,13 +28,15 @@ def as_words(name: str) -> str:
 
 def embed_names(names: Sequence[str], model: str | None = None) -> NDArray[np.float32]:
     """A unit vector a name, which depends on that name and the model alone."""
-    # The vectors are fingerprinted. Rounding double precision hides what threads and batches change.
-    vectors = (
-        _load(model or text_model())
-        .double()
-        .encode([as_words(name) for name in names], normalize_embeddings=True, show_progress_bar=False)
-    )
-    return unit_rows(np.round(vectors, DECIMALS) + 0.0)  # adding zero turns -0.0 into 0.0
+    model, words = model or text_model(), [as_words(name) for name in names]
+
+    def embed() -> Findings:
+        # The vectors are fingerprinted. Rounding double precision hides what threads and batches change.
+        vectors = _load(model).double().encode(words, normalize_embeddings=True, show_progress_bar=False)
+        return {"vectors": unit_rows(np.round(vectors, DECIMALS) + 0.0)}  # adding zero turns -0.0 into 0.0
+
+    own_files = sorted(str(file) for file in Path(model).absolute().rglob("*"))  # if the model is a folder
+    return remembered(["names", model, words], state_of(Path(), own_files), embed)["vectors"]
 
 
 def _load(model: str) -> Any:

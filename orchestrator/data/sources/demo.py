@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +53,7 @@ class LetterImages:
         letter, typeface = self.letters[label], list(lettering.TYPEFACES)[domain]
         return lettering.draw(letter, typeface, derive_seed("demo", letter, typeface, copy))
 
-    def fingerprint(self, cache: Path | None = None, *, remember: bool = True) -> str:
+    def fingerprint(self) -> str:
         return digest(self.letters, IMAGES_EACH, lettering.fingerprint())
 
 

@@ -47,10 +47,10 @@ def describe_features(samples: MatFile, rows: NDArray[np.int64], n_rows: int, co
     return Features(partial(_load, samples, rows), shape[0], digest(content, rows), source, official)
 
 
-def _load(samples: MatFile, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+def _load(samples: MatFile, rows: NDArray[np.int64]) -> list[NDArray[np.float32]]:
     with np.errstate(over="ignore"):  # an overflow is reported below, with its row
         features = np.ascontiguousarray(samples.matrix("features").astype(np.float32).T[rows])
     broken = rows[~np.isfinite(features).all(axis=1)]
     if len(broken):
         raise DataError(samples.path, [f"sample {row + 1} has NaN or infinite features" for row in broken])
-    return features
+    return [features]
