@@ -89,6 +89,7 @@ def main() -> None:
         timed(flag, "sweep", flag)
     for name in arguments.shapes:
         with tempfile.TemporaryDirectory() as folder:
+            os.environ["XDG_CACHE_HOME"] = folder
             time_shape(name, arguments.methods, Path(folder))
 
 

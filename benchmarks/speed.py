@@ -1,6 +1,7 @@
 """Time one workload on this project and on a stock baseline, each from cold in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ import torch
 from benchmarks.workloads import STAMPS, WORKLOADS
 from orchestrator.api import Sweep
 from orchestrator.cluster.compute import this_machine
+from orchestrator.cluster.resources import TRIALS_A_GPU
 from orchestrator.core.records import Run
 from orchestrator.data.images import ImageFiles
 from orchestrator.runner.jobs import PART_ROWS, Extract, Job
@@ -26,6 +28,7 @@ from orchestrator.training.device import default_device, describe
 
 # How far the two sides may differ: points of validation ZSL, or a share of the training loss.
 SCORE_TOLERANCE, LOSS_TOLERANCE = 4.0, 0.15
+FINDINGS = "findings.json"
 
 
 class Stopwatch(Observer):
@@ -83,34 +86,27 @@ def ours(sweep: Sweep, design: Design, kind: str, stamps: Path) -> dict[str, Any
 
 
 def run_side(arguments: Namespace) -> None:
-    workload, folder = WORKLOADS[arguments.workload], Path(arguments.folder)
-    (scratch := folder / arguments.side).mkdir()
-    study, trials = workload.study(folder / "data", arguments.scale), arguments.trials or workload.trials
-    sweep = Sweep(
-        study, arguments.data or folder / "data", trials=trials, workspace=scratch, address="local", yes=True
-    )
+    workload, data, scratch = WORKLOADS[arguments.workload], Path(arguments.folder), Path(arguments.scratch)
+    study, trials = workload.study(data, arguments.scale), arguments.trials or workload.trials
+    options: dict[str, Any] = {"frozen": workload.kind != "training", "address": "local", "yes": True}
+    sweep = Sweep(study, arguments.data or data, trials=trials, workspace=scratch, **options)
     design = sweep.design() if arguments.side == "ours" else _unchecked(sweep)
     design = replace(design, folds=design.folds[:1])
     if arguments.side == "ours":
-        found = ours(sweep, design, workload.kind, folder / "data" / STAMPS)
+        found = ours(sweep, design, workload.kind, data / STAMPS)
     else:
         from benchmarks import stock
 
-        gpu, cpus = torch.cuda.is_available(), this_machine().cpus
-        if workload.kind == "sweep":
-            found = stock.sweep(design, scratch, arguments.at_once or (8 if gpu else cpus))
-        else:
-            loaders = max(cpus - 2, 0) if arguments.at_once is None else arguments.at_once
-            found = getattr(stock, workload.kind)(design, folder / "data", loaders)
+        run = getattr(stock, workload.kind)
+        found = run(design, scratch if workload.kind == "sweep" else data, int(arguments.side))
     if workload.kind == "sweep":
         found["steady"] = pace(found.pop("ends"), min(8, trials // 4 * 2))
     elif workload.kind == "training":
-        stamps = [float(line) for line in (folder / "data" / STAMPS).read_text().split()]
-        (folder / "data" / STAMPS).unlink()
-        found["steady"] = (
-            pace(stamps, len(stamps) // 3) / list(design.learners.values())[-1].settings()["batch_size"]
-        )
-    (folder / f"{arguments.side}.json").write_text(json.dumps(found))
+        stamps = [float(line) for line in (data / STAMPS).read_text().split()]
+        (data / STAMPS).unlink()
+        batch_size = list(design.learners.values())[-1].settings()["batch_size"]
+        found["steady"] = pace(stamps, len(stamps) // 3) / batch_size
+    (scratch / FINDINGS).write_text(json.dumps(found))
 
 
 def _unchecked(sweep: Sweep) -> Design:
@@ -119,53 +115,55 @@ def _unchecked(sweep: Sweep) -> Design:
         return sweep.design()
 
 
+def _usual_count(kind: str) -> int:
+    """The baseline's trials at once, or its DataLoader's workers."""
+    if kind == "sweep":
+        return TRIALS_A_GPU if torch.cuda.is_available() else this_machine().cpus
+    return max(this_machine().cpus - 2, 0)
+
+
+def _from_cold(side: str, data: Path) -> dict[str, float]:
+    """`side` is "ours", or the baseline's count."""
+    with tempfile.TemporaryDirectory() as scratch:
+        hidden = ["--side", side, "--folder", str(data), "--scratch", scratch]
+        started = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.speed", *sys.argv[1:], *hidden],
+            check=True,
+            stdout=sys.stderr,
+            env={**os.environ, "XDG_CACHE_HOME": scratch, "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/kernels"},
+        )
+        return {**json.loads(Path(scratch, FINDINGS).read_text()), "cold": time.perf_counter() - started}
+
+
+def _show(title: str, kind: str, found: dict[str, float]) -> None:
+    steady = f"{found['steady']:.4f} s a trial" if kind == "sweep" else f"{1 / found['steady']:,.1f} img/s"
+    quality = "mean loss up to the first report" if kind == "training" else "validation ZSL of the defaults"
+    figures = f"{steady} steady, {found['cold']:.1f} s from cold, {quality} {found['quality']:.2f}"
+    print(f"{title:>18}: {figures}", flush=True)
+
+
 def compare(arguments: Namespace) -> bool:
-    workload, sides = WORKLOADS[arguments.workload], {}
+    workload, hardware = WORKLOADS[arguments.workload], describe(default_device())
+    print(f"{arguments.workload} at scale {arguments.scale:g} on {hardware}, {this_machine().cpus} cores")
+    kind, mine, baselines = workload.kind, None, []
     with tempfile.TemporaryDirectory() as name:
         (data := Path(name) / "data").mkdir()
         workload.write(data, arguments.scale)
         workload.study(data, arguments.scale)  # writes any weights
-        for side in arguments.sides:
-            command = [
-                sys.executable,
-                "-m",
-                "benchmarks.speed",
-                *sys.argv[1:],
-                "--side",
-                side,
-                "--folder",
-                name,
-            ]
-            started = time.perf_counter()
-            subprocess.run(command, check=True, stdout=sys.stderr)
-            sides[side] = {
-                **json.loads(Path(name, f"{side}.json").read_text()),
-                "cold": time.perf_counter() - started,
-            }
-    hardware = f"{describe(default_device())}, {this_machine().cpus} cores"
-    print(f"{arguments.workload} at scale {arguments.scale:g} on {hardware}")
-    quality = (
-        "mean loss up to the first report"
-        if workload.kind == "training"
-        else "validation ZSL of the defaults"
-    )
-    for side, found in sides.items():
-        steady = (
-            f"{found['steady']:.4f} s a trial"
-            if workload.kind == "sweep"
-            else f"{1 / found['steady']:,.1f} img/s"
-        )
-        print(
-            f"{side:>6}: {steady} steady, {found['cold']:.1f} s from cold, {quality} {found['quality']:.2f}"
-        )
-    if len(sides) < 2:
+        if "ours" in arguments.sides:
+            _show("ours", kind, mine := _from_cold("ours", data))
+        for count in (arguments.at_once or [_usual_count(kind)]) * ("stock" in arguments.sides):
+            baselines.append(_from_cold(str(count), data))
+            _show(f"stock, {count} {'at once' if kind == 'sweep' else 'loaders'}", kind, baselines[-1])
+    if not (mine and baselines):
         return True
-    mine, theirs = sides["ours"], sides["stock"]
-    cold = "" if workload.kind == "training" else f", {theirs['cold'] / mine['cold']:.2f}x from cold"
-    tolerance = LOSS_TOLERANCE * abs(theirs["quality"]) if workload.kind == "training" else SCORE_TOLERANCE
-    equal = abs(mine["quality"] - theirs["quality"]) <= tolerance
-    verdict = "equal" if equal else "NOT equal"
-    print(f"{theirs['steady'] / mine['steady']:.2f}x at steady state{cold}; quality is {verdict}")
+    gains = {key: min(each[key] for each in baselines) / mine[key] for key in ("steady", "cold")}
+    cold = "" if kind == "training" else f", {gains['cold']:.2f}x from cold"
+    theirs = baselines[0]["quality"]
+    tolerance = LOSS_TOLERANCE * abs(theirs) if kind == "training" else SCORE_TOLERANCE
+    equal = abs(mine["quality"] - theirs) <= tolerance
+    print(f"{gains['steady']:.2f}x at steady state{cold}; quality is {'equal' if equal else 'NOT equal'}")
     return equal
 
 
@@ -176,10 +174,15 @@ def main() -> None:
     add("--scale", type=float, default=1.0, help="shrink steps and images, to try a GPU row on a CPU")
     add("--trials", type=int, help="in place of the workload's own number; at least 4")
     add("--data", help="features to use in place of the generated ones")
-    add("--at-once", type=int, help="the baseline's trials at once, or its DataLoader's workers")
+    add(
+        "--at-once",
+        type=int,
+        nargs="+",
+        help="the baseline's trials at once, or its loaders; the best counts",
+    )
     add("--sides", nargs="+", choices=["ours", "stock"], default=["ours", "stock"])
-    add("--side", help=SUPPRESS)
-    add("--folder", help=SUPPRESS)
+    for hidden in ("--side", "--folder", "--scratch"):
+        add(hidden, help=SUPPRESS)
     arguments = parser.parse_args()
     if arguments.side:
         run_side(arguments)

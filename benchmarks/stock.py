@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from orchestrator.cluster.session import OnRay
+from orchestrator.core.hashing import derive_seed
 from orchestrator.core.metrics import evaluate
 from orchestrator.core.space import Choice
 from orchestrator.core.study import Params
@@ -34,10 +35,11 @@ Weights = dict[str, dict[str, Tensor]]  # by stage
 _resident: dict[Path, tuple[Tensor, Tensor]] = {}  # a reused actor loads its features once
 
 
-def train(stage: Any, model: nn.Module, context: Context, load: Any = None) -> Iterator[tuple[bool, Tensor]]:
+def train(link: Link, model: nn.Module, context: Context, load: Any = None) -> Iterator[tuple[bool, Tensor]]:
     """Yields each step's last loss, and whether a report is due."""
-    recipe, done = stage.recipe(model, context), 0
-    order = Order(context.domains.cpu().numpy(), recipe.batch_size, balanced=recipe.balanced)
+    stage: Any = link.stage
+    recipe, done, seed = stage.recipe(model, context), 0, derive_seed(link.seed, "steps")  # our batches
+    order = Order(context.domains.cpu().numpy(), recipe.batch_size, balanced=recipe.balanced, seed=seed)
     table = order.batches(
         0, sum(phase.steps * sum(u.repeats for u in phase.updates) for phase in recipe.phases)
     )
@@ -91,7 +93,7 @@ def fit(
         model = link.stage.build(context).to(device)
         if isinstance(link.stage, Solved):
             link.stage.solve(model, context)
-        for due, _ in [(True, None)] if isinstance(link.stage, Solved) else train(link.stage, model, context):
+        for due, _ in [(True, None)] if isinstance(link.stage, Solved) else train(link, model, context):
             if due and end == len(links):
                 report(
                     evaluate(predict(model, features[1], split.n_seen), split.eval_labels, split.n_seen, 0)[
@@ -185,7 +187,7 @@ class Photos(torch.utils.data.Dataset[Tensor]):
         assert design.backbone
         side, size = design.backbone.sizing.side, design.backbone.image_size
         steps = [v2.Resize((size, size) if design.backbone.resize == "squash" else side)]
-        steps += [v2.RandomCrop(size), v2.RandomHorizontalFlip()] if augment else []
+        steps += [v2.RandomCrop(size), v2.RandomHorizontalFlip()] if augment else [v2.CenterCrop(size)]
         self._transform, self._folder, self._rows = v2.Compose([*steps, v2.PILToTensor()]), folder, rows
 
     def __len__(self) -> int:
@@ -201,6 +203,11 @@ def training(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
     backbone, split, device = design.backbone, design.folds[0].final, default_device()
     links = design.final_job(design.folds[0], {}, 0).links
     stage: Any = links[-1].stage
+    weights: Weights = {}
+    if earlier := links[:-1]:
+        weights = fit(
+            earlier, split, on_device(_features(design, folder, loaders), split), {}, lambda _: None
+        )
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(links[-1].seed)
     context = make_context(
@@ -209,7 +216,7 @@ def training(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
         device,
         features=torch.Tensor,
         network=lambda: backbone.network(pretrained=True).to(device),
-        fill=lambda *_: None,
+        fill=lambda link, module: module.load_state_dict(weights[link.name]),
     )
     photos = Photos(design, folder, split.train_rows, augment=stage.augmentation != "none")
 
@@ -220,7 +227,7 @@ def training(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
         return (images.to(device, non_blocking=True) for images in loader)
 
     losses = []
-    for due, loss in train(stage, stage.build(context).to(device), context, load):
+    for due, loss in train(links[-1], stage.build(context).to(device), context, load):
         losses.append(loss)
         if due:
             break
@@ -228,17 +235,21 @@ def training(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
 
 
 @torch.inference_mode()
-def extraction(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
+def _features(
+    design: Design, folder: Path, loaders: int, starting: Callable[[], object] = tuple
+) -> np.ndarray:
     assert design.backbone
     network = design.backbone.network(pretrained=True).to(default_device()).eval()
-    photos, fold = (
-        Photos(design, folder, np.arange(len(design.dataset.labels)), augment=False),
-        design.folds[0],
-    )
-    started = time.time()
+    photos = Photos(design, folder, np.arange(len(design.dataset.labels)), augment=False)
+    starting()
     batches = DataLoader(photos, 256 if torch.cuda.is_available() else 8, num_workers=loaders)
-    features = torch.cat([network(images.to(default_device()) / 255).cpu() for images in batches]).numpy()
-    seconds, scores = time.time() - started, list[float]()
+    return torch.cat([network(images.to(default_device()) / 255).cpu() for images in batches]).numpy()
+
+
+def extraction(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
+    started: list[float] = []
+    features = _features(design, folder, loaders, lambda: started.append(time.time()))
+    seconds, fold, scores = time.time() - started[0], design.folds[0], list[float]()
     fit(
         design.trial_job(fold, design.steps[0], {}).links,
         fold.search,

@@ -150,7 +150,7 @@ class Conformance:
 
 
 class _EveryStep(Checkpoint):
-    def is_due(self) -> bool:
+    def is_due(self, *, at_milestone: bool) -> bool:
         return True
 
 

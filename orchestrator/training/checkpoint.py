@@ -14,7 +14,8 @@ from orchestrator.core.store import StorageError, Store
 from orchestrator.training.parallel import from_leader, is_leader
 
 SECONDS_BETWEEN = 60.0
-MAX_SHARE_OF_TIME = 0.05
+# Saving ResNet-101 with Adam's state takes seconds, and a GPU passes over CUB in ten.
+MAX_SHARE_OF_TIME, NEGLIGIBLE_SECONDS = 0.02, 0.1
 
 
 def serialise(tensors: Mapping[str, Tensor]) -> bytes:
@@ -37,10 +38,11 @@ class Checkpoint:
     def __init__(self, store: Store, key: str) -> None:
         self._store, self._name = store, f"checkpoints/{key}.safetensors"
         self._progress = f"progress/{key}.json"
-        self._due = time.monotonic() + SECONDS_BETWEEN
+        self._saved, self._cost = time.monotonic(), 0.0
 
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due
+    def is_due(self, *, at_milestone: bool) -> bool:
+        paid_for = (self._cost - NEGLIGIBLE_SECONDS) / MAX_SHARE_OF_TIME
+        return time.monotonic() - self._saved >= max(paid_for, 0 if at_milestone else SECONDS_BETWEEN)
 
     def save(self, modules: nn.Module, optimizers: Sequence[torch.optim.Optimizer], notes: Any) -> None:
         started = time.monotonic()
@@ -53,8 +55,8 @@ class Checkpoint:
             tensors["notes"] = torch.frombuffer(bytearray(json.dumps(notes).encode()), dtype=torch.uint8)
             self._store.write(self._name, serialise(tensors))
             self._store.write_json(self._progress, notes.get("progress"))
-        now = time.monotonic()
-        self._due = now + max(SECONDS_BETWEEN, (now - started) / MAX_SHARE_OF_TIME)
+        self._saved = time.monotonic()
+        self._cost = self._saved - started
 
     def restore(self, modules: nn.Module, optimizers: Sequence[torch.optim.Optimizer]) -> Any:
         """The notes that were saved, or None if there is nothing to continue from."""

@@ -68,7 +68,7 @@ class Training:
                 if self.step in reports and not self._report():
                     return False
                 epoch_of_images = self._hooks.pixels is not None and self.step in reports
-                if checkpoint and self.step < total and (epoch_of_images or checkpoint.is_due()):
+                if checkpoint and self.step < total and checkpoint.is_due(at_milestone=epoch_of_images):
                     losses = {name: each.tolist() for name, each in self._losses.items()}
                     notes = {"step": self.step, "curve": self.curve, "losses": losses}
                     checkpoint.save(self.modules, self._optimizers, {**notes, "progress": self.step / total})

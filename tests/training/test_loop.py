@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -112,7 +113,7 @@ def test_the_loop_is_the_one_that_a_user_would_write():
 @pytest.mark.parametrize("stage", [Adversarial(), Heads(steps=12, hidden=8, batch_size=16)])
 @pytest.mark.parametrize("stop", [3, 8, 10])
 def test_a_resumed_stage_ends_exactly_like_an_unbroken_one(tmp_path, monkeypatch, device, stage, stop):
-    monkeypatch.setattr(checkpoint.Checkpoint, "is_due", lambda self: True)
+    monkeypatch.setattr(checkpoint.Checkpoint, "is_due", lambda self, **_: True)
     _, steps = start(stage, device, checkpoint=Checkpoint(Store(tmp_path), "key"))
     list(itertools.islice(steps, stop))
     resumed, steps = start(stage, device, checkpoint=Checkpoint(Store(tmp_path), "key"))
@@ -129,6 +130,20 @@ def test_trials_that_take_turns_do_not_disturb_each_other(device):
     for seed, (training, _) in enumerate(packed):
         assert_same(training, trained(Adversarial(), device, seed))
     assert not torch.equal(packed[0][0].modules[0].weight, packed[1][0].modules[0].weight)
+
+
+@pytest.mark.parametrize(("cost", "milestone", "otherwise"), [(0.05, 0, 60), (0.6, 25, 60), (4.1, 200, 200)])
+def test_checkpoints_take_a_small_share_of_the_time(tmp_path, monkeypatch, cost, milestone, otherwise):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(checkpoint, "time", clock)
+    monkeypatch.setattr(checkpoint, "serialise", lambda _: setattr(clock, "now", cost) or b"")
+    saver = Checkpoint(Store(tmp_path), "key")
+    assert saver.is_due(at_milestone=True) and not saver.is_due(at_milestone=False)
+    saver.save(nn.Module(), [], {})
+    for at_milestone, wait in ((True, milestone), (False, otherwise)):
+        for early in (True, False):
+            clock.now = cost + wait + (-1 if early else 1)
+            assert saver.is_due(at_milestone=at_milestone) != early
 
 
 def test_a_stop_ends_training_at_that_report():
