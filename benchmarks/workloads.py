@@ -1,17 +1,15 @@
-"""The benchmark's studies, and generated data for them. Nothing is downloaded."""
+"""The studies that are timed against the baseline."""
 
-import csv
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
+from benchmarks.generated import write_features, write_images
 from models.backbones import Backbone
 from models.baselines.eszsl import ESZSL
 from models.baselines.gram import Gram
@@ -27,45 +25,7 @@ from orchestrator.training.stages import Scores, Solved, Trained
 from search_spaces.cocoa import cocoa
 from search_spaces.dsen import dsen
 
-ROLES = ("train", "train", "val", "test")
 STAMPS = "stamps.txt"
-
-
-def _write_tables(folder: Path, attributes: np.ndarray, labels: np.ndarray, domains: int) -> None:
-    with (folder / "classes.csv").open("w", newline="") as file:
-        header = ["class", "role", *(f"a{i}" for i in range(attributes.shape[1]))]
-        csv.writer(file).writerows(
-            [header, *([f"c{c:04}", ROLES[c % 4], *row] for c, row in enumerate(attributes))]
-        )
-    with (folder / "samples.csv").open("w", newline="") as file:
-        copies = np.arange(len(labels)) // len(attributes)
-        rows = [[f"{i}.jpg", f"c{c:04}", f"d{copies[i] % domains}"] for i, c in enumerate(labels)]
-        csv.writer(file).writerows([["path", "class", "domain"], *rows])
-
-
-def write_features(
-    folder: Path, rows: int, classes: int, attributes: int, width: int, domains: int = 1
-) -> None:
-    """Rectified noisy features of a few hidden factors, which the attributes describe."""
-    random, labels = np.random.default_rng(0), np.arange(rows) % classes
-    factors = random.normal(size=(classes, 16))
-    clean = (factors[labels] + random.normal(size=(rows, 16))).astype(np.float32)
-    features = clean @ random.standard_normal((16, width), np.float32) / 4
-    np.save(
-        folder / "features.npy", np.maximum(features + random.standard_normal(features.shape, np.float32), 0)
-    )
-    _write_tables(folder, factors @ random.normal(size=(16, attributes)), labels, domains)
-
-
-def write_images(folder: Path, rows: int, domains: int = 1) -> None:
-    """JPEGs of 500 x 375 with the detail of photographs, whose colour tells the class."""
-    random, labels = np.random.default_rng(0), np.arange(rows) % 40
-    colours = random.uniform(-1, 1, (40, 3))
-    for row, label in enumerate(labels):
-        coarse = 128 + 60 * colours[label] + random.normal(0, 8, 3) + random.normal(0, 30, (94, 125, 3))
-        image = Image.fromarray(coarse.clip(0, 255).astype(np.uint8)).resize((500, 375))
-        image.save(folder / f"{row}.jpg", quality=90)
-    _write_tables(folder, colours, labels, domains)
 
 
 def random_backbone(folder: Path, name: str, **settings: Any) -> Backbone:

@@ -31,6 +31,9 @@ SWITCHES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would wait for running trials, which the store makes needless
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # the store is the only state that a sweep resumes from
+    # glibc would hand a batch's activations back to the kernel, and fault them in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
 OBJECT_STORE_BYTES = 100 << 20  # data goes through the workspace, not through Ray
