@@ -23,7 +23,6 @@ from orchestrator.data.images import ImageFiles
 from orchestrator.runner.jobs import PART_ROWS, Extract, Job
 from orchestrator.search.design import Design
 from orchestrator.search.execution import Observer
-from orchestrator.tracking.mirror import Mirror
 from orchestrator.training.device import default_device, describe
 
 # How far the two sides may differ: points of validation ZSL, or a share of the training loss.
@@ -60,6 +59,8 @@ def pace(ends: list[float], skip: int) -> float:
 
 
 def ours(sweep: Sweep, design: Design, kind: str, stamps: Path) -> dict[str, Any]:
+    from orchestrator.tracking.mirror import Mirror  # here, so that the baseline does not pay for it
+
     watch = Stopwatch(stamps)
     if kind == "training":  # one final run, and no search
         design = replace(design, chosen={design.folds[0].name: {}})

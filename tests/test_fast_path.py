@@ -7,6 +7,7 @@ from torch._dynamo.utils import counters
 from orchestrator import Sweep
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import Store
+from orchestrator.training.device import has_bfloat16
 
 ON_FEATURES = {"frozen": True, "trials": 4, "seeds": 3}
 ON_IMAGES = {"trials": 0, "image_trials": 0, "seeds": 1}
@@ -25,6 +26,8 @@ STUDIES = {
 def hardware(request):
     if request.param == "cpu" and torch.cuda.is_available():
         pytest.skip("the GPU would do the work")
+    if request.param == "cpu" and not has_bfloat16(torch.device("cpu")):
+        pytest.skip("this CPU has no bfloat16")
 
 
 def losses(result):

@@ -1,7 +1,9 @@
 """Whole studies in one process, with the real Optuna and MLflow."""
 
+import gc
 import json
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from mlflow import MlflowClient
@@ -13,7 +15,9 @@ from orchestrator.core.records import StudyFolder
 from orchestrator.core.space import log_uniform, uniform
 from orchestrator.core.store import Store
 from orchestrator.core.study import Round
+from orchestrator.runner import worker
 from orchestrator.runner.scheduler import Scheduler, SweepFailed
+from orchestrator.tracking import mirror
 from tests.toys import Linear, toy_study, write_features
 
 SMALL_DSEN = {"heads.hidden": 16, "heads.steps": 30}
@@ -226,14 +230,25 @@ def test_a_sweep_that_cannot_run_says_why(sweep, options, message):
 
 def test_the_database_and_mlflows_client_are_told_the_same(sweep, new_workspace, monkeypatch):
     faulty = toy_study(Linear(fault="exception", fault_above=0.05), trials=16)
+    monkeypatch.setattr(mirror, "insert_runs", inserts := Mock(wraps=mirror.insert_runs))
     result = sweep(faulty).run()
     assert min(result.trials.values()) > 0
     inserted = logged(result.tracking_uri, result.study)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", other := f"sqlite:///{new_workspace('other')}/mlflow.db")
-    monkeypatch.setattr("orchestrator.tracking.mirror.insert_runs", None)
     sweep(faulty).run()
-    assert len(inserted) == 32
+    assert len(inserted) == sum(len(call.args[2]) for call in inserts.mock_calls) == 32
     assert inserted == logged(other, result.study)
+
+
+def test_a_finished_job_frees_its_models_without_the_collector(sweep, monkeypatch):
+    monkeypatch.setattr(worker, "SECONDS_WORTH_COLLECTING", float("inf"))
+    gc.collect()
+    gc.disable()
+    try:
+        sweep("eszsl", trials=6).run()
+        assert sum(type(each).__name__ == "Products" for each in gc.get_objects()) == 0
+    finally:
+        gc.enable()
 
 
 def logged(uri, study):

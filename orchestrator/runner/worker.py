@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import torch
@@ -110,6 +110,12 @@ def _extract(store: Store, job: Extract, device: torch.device) -> None:
     write_artifact(store, job.key, [(FEATURES, array_file(tuple(values.shape), [values.cpu().numpy()]))])
 
 
+def _network(store: Store, job: Learn, device: torch.device) -> nn.Module:
+    weights = job.links[-1].features.weights
+    assert job.images and weights
+    return inputs.load_network(store, job.images.backbone, weights, device)
+
+
 class _Learning:
     def __init__(self, store: Store, job: Learn, device: torch.device) -> None:
         self.store, self.job, self.device, self.link = store, job, device, job.links[-1]
@@ -117,12 +123,13 @@ class _Learning:
         self.split = inputs.load_split(store, job.split)
         self.pixels = inputs.open_pixels(store, job.images, device) if job.images and job.on_images else None
         reseed(device, self.link.seed)
+        # Nothing in the context refers back to this object, so that a short job frees its memory at once.
         self.context = inputs.make_context(
             job.links,
             self.split,
             device,
-            features=lambda: load_features(store, self.link.features, job.split, "train", device),
-            network=self._network,
+            features=partial(load_features, store, self.link.features, job.split, "train", device),
+            network=partial(_network, store, job, device),
             fill=inputs.fill_from(store),
         )
         self.model = self.link.stage.build(self.context).to(device)
@@ -132,12 +139,6 @@ class _Learning:
     @cached_property
     def _eval_features(self) -> torch.Tensor:
         return load_features(self.store, self.link.features, self.job.split, "eval", self.device)
-
-    def _network(self) -> nn.Module:
-        assert self.job.images and self.link.features.weights
-        return inputs.load_network(
-            self.store, self.job.images.backbone, self.link.features.weights, self.device
-        )
 
     def steps(self) -> Steps:
         stage, checkpoint = self.link.stage, Checkpoint(self.store, self.job.key)

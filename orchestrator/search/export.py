@@ -28,7 +28,9 @@ def save_model(design: Design, fold: Fold, job: Learn, run: Run) -> str:
     # Its files never change, since a run that is computed again has another attempt.
     version = digest(design.folder.version, run.series, last.attempt)[:6]
     folder = f"models/{slug(design.name)}/{slug(fold.name)}-seed{run.number}-{version}"
-    files = {weights_file(index): each.location(WEIGHTS) for index, each in enumerate(artifacts)}
+    # Earlier stages serve only to fit the last one again, for new classes.
+    needed = list(enumerate(artifacts))[0 if SAMPLE in last.files else -1 :]
+    files = {weights_file(index): each.location(WEIGHTS) for index, each in needed}
     if weights:
         files[BACKBONE] = (last if job.on_images else open_artifact(store, weights)).location(ENCODER)
     if SAMPLE in last.files:

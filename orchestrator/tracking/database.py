@@ -21,7 +21,9 @@ def create_database(file: Path) -> None:
 
 def insert_runs(client: Any, experiment_id: str, entries: Sequence[Entry]) -> None:
     """New runs in one transaction, on MLflow's own table definitions. Its client takes eight for each."""
-    artifacts = client.get_experiment(experiment_id).artifact_location
+    experiment = client.get_experiment(experiment_id)
+    if experiment.lifecycle_stage != "active":  # as the client would; the retry restores it
+        raise RuntimeError(f"The experiment {experiment.name} was deleted.")
     runs, tags, params, metrics, latest = [], [], [], [], []
     for entry in entries:
         run_id = uuid.uuid4().hex
@@ -33,7 +35,7 @@ def insert_runs(client: Any, experiment_id: str, entries: Sequence[Entry]) -> No
                 "status": entry.status,
                 "start_time": entry.started,
                 "end_time": entry.ended,
-                "artifact_uri": append_to_uri_path(artifacts, run_id, "artifacts"),
+                "artifact_uri": append_to_uri_path(experiment.artifact_location, run_id, "artifacts"),
                 "user_id": "unknown",
                 "source_type": "UNKNOWN",
                 **dict.fromkeys(["source_name", "source_version", "entry_point_name"], ""),

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from orchestrator.core.store import StorageError, Store
 from orchestrator.training.parallel import from_leader, is_leader
 
-SECONDS_BETWEEN = 60.0
+SECONDS_BETWEEN, MOST_SECONDS_BETWEEN = 60.0, 600.0
 # Saving ResNet-101 with Adam's state takes seconds, and a GPU passes over CUB in ten.
 MAX_SHARE_OF_TIME, NEGLIGIBLE_SECONDS = 0.02, 0.1
 
@@ -41,7 +41,7 @@ class Checkpoint:
         self._saved, self._cost = time.monotonic(), 0.0
 
     def is_due(self, *, at_milestone: bool) -> bool:
-        paid_for = (self._cost - NEGLIGIBLE_SECONDS) / MAX_SHARE_OF_TIME
+        paid_for = min((self._cost - NEGLIGIBLE_SECONDS) / MAX_SHARE_OF_TIME, MOST_SECONDS_BETWEEN)
         return time.monotonic() - self._saved >= max(paid_for, 0 if at_milestone else SECONDS_BETWEEN)
 
     def save(self, modules: nn.Module, optimizers: Sequence[torch.optim.Optimizer], notes: Any) -> None:

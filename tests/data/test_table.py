@@ -223,27 +223,28 @@ def test_features_are_read_through_once_and_never_used_after_an_edit(root, monke
     reading = first.blocks()
     next(reading)
     np.save(root / "features.npy", FEATURES + 1)
-    with pytest.raises(DataError, match="has changed since it was checked"):
+    with pytest.raises(DataError, match="has changed"):
         next(reading)
-    assert table.read(root).features.fingerprint != first.fingerprint
+    second = table.read(root).features
+    assert second.fingerprint != first.fingerprint
+    os.truncate(root / "features.npy", 200)
+    with pytest.raises(DataError, match="has changed"):
+        second.load()
 
 
 def test_names_are_embedded_again_only_when_they_or_the_model_change(tmp_path, monkeypatch, remembering):
     load = MagicMock()
     load.return_value.double.return_value.encode.side_effect = lambda words, **_: np.eye(len(words))
     monkeypatch.setattr("orchestrator.data.own.names._load", load)
-    steps = [
-        (["cat", "dog"], "a/b"),
-        (["cat", "dog"], "a/b"),
-        (["cat", "cow"], "a/b"),
-        (["cat", "cow"], "a/c"),
-    ]
-    for (names, model), loads in zip(steps, [1, 1, 2, 3], strict=True):
-        assert (table.embed_names(names, model).tolist(), load.call_count) == ([[1, 0], [0, 1]], loads)
-    for weights, loads in (("old", 4), (None, 4), ("newer", 5)):
+    model = tmp_path / "model"
+    model.mkdir()
+    for weights, other, loads in [("old", "dog", 1), (None, "dog", 1), (None, "cow", 2), ("newer", "cow", 3)]:
         if weights:
-            (tmp_path / "weights").write_text(weights)
-        table.embed_names(["cat"], str(tmp_path))
+            (model / "weights").write_text(weights)
+        assert table.embed_names(["cat", other], str(model)).tolist() == [[1, 0], [0, 1]]
+        assert load.call_count == loads
+    for loads in (4, 5):  # nothing says whether such a model is still the same
+        table.embed_names(["cat"], "nobody/nothing")
         assert load.call_count == loads
 
 

@@ -132,7 +132,9 @@ def test_trials_that_take_turns_do_not_disturb_each_other(device):
     assert not torch.equal(packed[0][0].modules[0].weight, packed[1][0].modules[0].weight)
 
 
-@pytest.mark.parametrize(("cost", "milestone", "otherwise"), [(0.05, 0, 60), (0.6, 25, 60), (4.1, 200, 200)])
+@pytest.mark.parametrize(
+    ("cost", "milestone", "otherwise"), [(0.05, 0, 60), (0.6, 25, 60), (4.1, 200, 200), (120, 600, 600)]
+)
 def test_checkpoints_take_a_small_share_of_the_time(tmp_path, monkeypatch, cost, milestone, otherwise):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(checkpoint, "time", clock)

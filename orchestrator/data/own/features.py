@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -78,12 +79,11 @@ def _as_float32(values: np.ndarray) -> NDArray[np.float32]:
 
 def _unchanged_blocks(path: Path, state: str) -> Iterator[NDArray[np.float32]]:
     """Other values would be stored under the fingerprint of those that were checked."""
-
-    def check() -> None:
-        if _state(path) != state:
-            raise _unusable(path, "it has changed since it was checked; run the command again")
-
-    check()
-    for block in map(_as_float32, blocks(path)):
-        check()
-        yield block
+    with suppress(OSError, ValueError):  # a file that is being saved again cannot be mapped
+        for block in map(_as_float32, blocks(path)):
+            if _state(path) != state:
+                break
+            yield block
+        else:
+            return
+    raise _unusable(path, "it has changed or become unreadable since it was checked; run the command again")

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,21 @@ def embed_names(names: Sequence[str], model: str | None = None) -> NDArray[np.fl
         vectors = _load(model).double().encode(words, normalize_embeddings=True, show_progress_bar=False)
         return {"vectors": unit_rows(np.round(vectors, DECIMALS) + 0.0)}  # adding zero turns -0.0 into 0.0
 
-    own_files = sorted(str(file) for file in Path(model).absolute().rglob("*"))  # if the model is a folder
-    return remembered(["names", model, words], state_of(Path(), own_files), embed)["vectors"]
+    if not (files := _files_of(model)):
+        return embed()["vectors"]
+    return remembered(["names", model, words, DECIMALS], state_of(Path(), files), embed)["vectors"]
+
+
+def _files_of(model: str) -> list[str]:
+    """Those of its folder, or of the hub's copy on this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    folder = Path(model).absolute()
+    if not folder.is_dir():
+        with suppress(ValueError):  # not a name on the hub
+            if isinstance(config := try_to_load_from_cache(model, "config.json"), str):
+                folder = Path(config).parent
+    return sorted(map(str, folder.rglob("*")))
 
 
 def _load(model: str) -> Any:
