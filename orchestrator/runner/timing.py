@@ -68,8 +68,9 @@ def time_stage(links: Sequence[Link], split: Split, backbone: Extractor | None, 
 
     @cache
     def features() -> Tensor:
-        sample = torch.rand(SAMPLE_ROWS, link.features.width, device=device)
-        return sample[torch.arange(len(split.train_labels), device=device) % SAMPLE_ROWS]
+        """Each row is the one before, shifted by one, so that half a million take no memory."""
+        width = link.features.width
+        return torch.rand(len(split.train_labels) + width - 1, device=device).unfold(0, width, 1)
 
     def network() -> nn.Module:
         assert backbone

@@ -104,7 +104,7 @@ def _boxes(sheet: Sheet) -> NDArray[np.float64] | None:
 def _add_features(samples: Samples, sheet: Sheet) -> None:
     if not samples.paths:
         samples.no_images_because = f"{samples.table} has no column 'path'"
-    elif not any((samples.root / path).is_file() for path in samples.paths):
+    elif not any(os.path.isfile(posixpath.join(samples.root, path)) for path in samples.paths):  # noqa: PTH113
         samples.no_images_because = f"none of the files that {samples.table} lists is there"
     try:
         samples.features = scan_features(samples.root / FEATURES, len(sheet.rows))
