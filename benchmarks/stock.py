@@ -199,15 +199,13 @@ class Photos(torch.utils.data.Dataset[Tensor]):
 
 def training(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
     """Up to the first report."""
-    assert design.backbone
-    backbone, split, device = design.backbone, design.folds[0].final, default_device()
+    split, device = design.folds[0].final, default_device()
     links = design.final_job(design.folds[0], {}, 0).links
     stage: Any = links[-1].stage
     weights: Weights = {}
     if earlier := links[:-1]:
-        weights = fit(
-            earlier, split, on_device(_features(design, folder, loaders), split), {}, lambda _: None
-        )
+        features = _features(_pretrained(design), design, folder, loaders)
+        weights = fit(earlier, split, on_device(features, split), {}, lambda _: None)
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(links[-1].seed)
     context = make_context(
@@ -215,7 +213,7 @@ def training(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
         split,
         device,
         features=torch.Tensor,
-        network=lambda: backbone.network(pretrained=True).to(device),
+        network=lambda: _pretrained(design),
         fill=lambda link, module: module.load_state_dict(weights[link.name]),
     )
     photos = Photos(design, folder, split.train_rows, augment=stage.augmentation != "none")
@@ -234,22 +232,24 @@ def training(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
     return {"quality": float(torch.stack(losses).mean())}
 
 
-@torch.inference_mode()
-def _features(
-    design: Design, folder: Path, loaders: int, starting: Callable[[], object] = tuple
-) -> np.ndarray:
+def _pretrained(design: Design) -> nn.Module:
     assert design.backbone
-    network = design.backbone.network(pretrained=True).to(default_device()).eval()
+    return design.backbone.network(pretrained=True).to(default_device())
+
+
+@torch.inference_mode()
+def _features(network: nn.Module, design: Design, folder: Path, loaders: int) -> np.ndarray:
+    network.eval()
     photos = Photos(design, folder, np.arange(len(design.dataset.labels)), augment=False)
-    starting()
     batches = DataLoader(photos, 256 if torch.cuda.is_available() else 8, num_workers=loaders)
     return torch.cat([network(images.to(default_device()) / 255).cpu() for images in batches]).numpy()
 
 
 def extraction(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
-    started: list[float] = []
-    features = _features(design, folder, loaders, lambda: started.append(time.time()))
-    seconds, fold, scores = time.time() - started[0], design.folds[0], list[float]()
+    network = _pretrained(design)
+    started = time.time()
+    features = _features(network, design, folder, loaders)
+    seconds, fold, scores = time.time() - started, design.folds[0], list[float]()
     fit(
         design.trial_job(fold, design.steps[0], {}).links,
         fold.search,

@@ -44,6 +44,7 @@ class Proposer:
     def __init__(self, space: dict[str, Distribution], objective: str, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._space, self._objective, self._seed = space, objective, seed
+        self._distributions = {path: _distribution(values) for path, values in space.items()}
         self._storage = _Excerpt()
         self._study = optuna.create_study(storage=self._storage, direction="maximize")
         self._asked: list[optuna.Trial | None] = []
@@ -53,13 +54,12 @@ class Proposer:
     def propose(self, earlier: Sequence[Params], known: Sequence[Run]) -> Params:
         """The settings that follow the `earlier` ones, of which the first have the results `known`."""
         study, number = self._study, len(earlier)
-        distributions = {path: _distribution(values) for path, values in self._space.items()}
         for params in earlier[len(self._asked) :]:
             # The defaults may lie outside the space, where Optuna can learn nothing from them.
             inside = all(params[path] in values for path, values in self._space.items())
             if inside:
                 study.enqueue_trial(params)
-            self._asked.append(study.ask(distributions) if inside else None)
+            self._asked.append(study.ask(self._distributions) if inside else None)
         for run in known[self._told :]:
             self._tell(run)
         self._told = len(known)
@@ -75,7 +75,7 @@ class Proposer:
         study.sampler = optuna.samplers.TPESampler(
             seed=derive_seed(self._seed, number), n_startup_trials=RANDOM_TRIALS, constant_liar=True
         )
-        self._asked.append(trial := study.ask(distributions))
+        self._asked.append(trial := study.ask(self._distributions))
         return dict(trial.params)
 
     def _tell(self, run: Run) -> None:

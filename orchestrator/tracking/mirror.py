@@ -62,7 +62,9 @@ class Mirror:
         )
 
     def _parent(self, fold: str) -> Any:
-        tags = {**self._fold_tags(fold), **as_tags({"record": f"fold:{fold}", "kind": "fold", **software()})}
+        if (record := f"fold:{fold}") in self._runs:
+            return self._runs[record]
+        tags = {**self._fold_tags(fold), **as_tags({"record": record, "kind": "fold", **software()})}
         return self._run(f"{self._folder.name} {fold}", milliseconds(time.time()), tags)
 
     def set_fold_status(self, fold: str, status: str) -> None:

@@ -100,14 +100,15 @@ class Tracker:
 
     def _write_next(self, mirror: "Mirror") -> None:
         """Runs that wait together are written together. Nothing leaves the queue until it is written."""
-        runs: list[Run] = []
-        while len(runs) < min(len(self._queue), RUNS_A_WRITE) and isinstance(
-            run := self._queue[len(runs)], Run
-        ):
+        if not isinstance(write := self._queue[0], Run):
+            write(mirror)
+            self._queue.popleft()
+            return
+        runs = []
+        for place in range(min(len(self._queue), RUNS_A_WRITE)):  # by index, since the sweep still appends
+            if not isinstance(run := self._queue[place], Run):
+                break
             runs.append(run)
-        if isinstance(first := self._queue[0], Run):
-            mirror.log(runs)
-        else:
-            first(mirror)
-        for _ in range(len(runs) or 1):
+        mirror.log(runs)
+        for _ in runs:
             self._queue.popleft()
