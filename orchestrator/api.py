@@ -77,6 +77,7 @@ class Sweep:
     ) -> list[Result | SweepFailed]:
         """Run studies of one workspace as one job, on this sweep's hardware."""
         observer = observer or Observer()
+        designs[0].store.create()  # first, as a folder with only a log in it would not count as ours
         with ExitStack() as outer, ExitStack() as inner:
             # Ray ends first, so that nothing still writes when the lease is given up.
             compute = self._compute(designs, inner, observer)
@@ -100,18 +101,19 @@ class Sweep:
         """The study on its data, with everything checked. Studies on one `shelf` open their data once."""
         self._check_options()
         store = Store(self.workspace)
-        store.check_version()
+        store.check_usable()
         shelf, entry = shelf or Shelf(), self._entry
         draft = self.draft()  # it finds typos at once, and tells whether images must be fetched
         benchmark = entry.dataset or draft.dataset
         if benchmark is None and self.data is None:
             raise UserError(f"{entry.name} needs --data PATH, or name a benchmark, as in dsen_cub.")
         opened = shelf.open(
-            benchmark, self.data, need_images=_needs_images(draft), fetch=not dry, yes=self.yes
+            benchmark, self.data, store, need_images=_needs_images(draft), dry=dry, yes=self.yes
         )
         dataset = opened.dataset
         known = benchmark or (dataset.name if dataset.name in catalogue().DATASETS else None)
-        study = self._study(known, has_domains=len(dataset.domains) > 1)
+        has_domains = len(dataset.domains) > 1
+        study = self._study(known, has_domains=has_domains)
         folds = opened.folds(self.folds)
         shipped = dataset.features if not _needs_images(study) else None
         if not shipped and not dataset.images:
@@ -129,6 +131,7 @@ class Sweep:
             preset=self.preset,
             source=str(entry.file or entry.name),
             frozen=self.frozen,
+            without_preset=self._study(known, has_domains=has_domains, full=True) if self.preset else None,
         )
 
     def _check_options(self) -> None:
@@ -158,8 +161,10 @@ class Sweep:
     def _source(self) -> Any:
         return self._entry.load()
 
-    def _study(self, dataset: str | None, *, has_domains: bool = False) -> Study:
-        source, situation = self._source, Situation(dataset, self.frozen, self.preset == "quick", has_domains)
+    def _study(self, dataset: str | None, *, has_domains: bool = False, full: bool = False) -> Study:
+        """The study with the options applied. With `full`, the preset is left out."""
+        quick = self.preset == "quick" and not full
+        source, situation = self._source, Situation(dataset, self.frozen, quick, has_domains)
         study = source(situation) if callable(source) else source
         if not isinstance(study, Study):
             raise UserError(f"`study` must be a Study, or a function giving one, not {type(study).__name__}.")

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from orchestrator.core.store import Store
+
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
@@ -38,7 +40,7 @@ def new_workspace(tmp_path, empty_database):
     """Makes workspaces whose MLflow database is already migrated, which saves seconds a test."""
 
     def make(name="workspace"):
-        (tmp_path / name).mkdir()
+        Store(tmp_path / name).create()
         shutil.copy(empty_database, tmp_path / name)
         return tmp_path / name
 

@@ -24,7 +24,7 @@ SMALL_COCOA = {"generator.steps": 200, "generator.σ": 0.3, "generator.hidden": 
 
 class Trained:
     def __init__(self, folder, database, study, **options):
-        (workspace := folder / "workspace").mkdir()
+        Store(workspace := folder / "workspace").create()
         shutil.copy(database, workspace)
         sweep = Sweep(study, trials=0, image_trials=0, seeds=1, workspace=workspace, local=True, **options)
         self.result, design = sweep.run(), sweep.design()

@@ -108,8 +108,23 @@ class Store:
                 f"{FORMAT_VERSION}. Upgrade zsl-orchestrator, or name another --workspace."
             )
 
-    def create(self) -> None:
+    def check_usable(self) -> None:
+        """Raise UserError unless this is a workspace, or a place where one can be made."""
         self.check_version()
+        if self.size(MARKER) is not None:
+            return
+        with self._access("list", "") as (filesystem, path):
+            found = filesystem.get_file_info(fs.FileSelector(path.rstrip("/"), allow_not_found=True))
+        names = sorted(entry.base_name for entry in found if not _is_clutter(entry.base_name))
+        # A sweep that started at the same moment writes the marker before anything else.
+        if names and self.size(MARKER) is None:
+            raise UserError(
+                f"{self} is not a workspace, and already holds other files, such as {names[0]}. "
+                "Name a new or empty folder with --workspace."
+            )
+
+    def create(self) -> None:
+        self.check_usable()
         if self.size(MARKER) is None:
             self.write_json(MARKER, {"format": FORMAT_VERSION})
 
@@ -210,6 +225,11 @@ class Store:
                         with _replacing(target) as partial:
                             fs.copy_files(path, str(partial), source_filesystem=filesystem)
         return target
+
+
+def _is_clutter(name: str) -> bool:
+    """Whether a folder with only such entries counts as empty. One is a marker that is being written."""
+    return name in (".DS_Store", ".gitignore", ".gitkeep", "lost+found") or name.startswith(f".{MARKER}.")
 
 
 def _upload(filesystem: fs.FileSystem, path: str, pieces: Iterable[bytes]) -> int:

@@ -78,6 +78,7 @@ class Design:
     source: str = ""  # what --study was
     frozen: bool = False
     chosen: Mapping[str, Params] | None = None  # by fold, for a replay, which searches nothing
+    without_preset: Study | None = None  # where there is a preset, the study as it would otherwise be
 
     def __post_init__(self) -> None:
         stages, n_domains = self.study.method.stages, max(len(self.dataset.domains) - 1, 1)
@@ -185,6 +186,15 @@ class Design:
         return Step(
             round_.name, space, first, last, budget, window, round_.prune, starts=tuple(filter(None, starts))
         )
+
+    @cached_property
+    def shrunk(self) -> bool:
+        """Whether the preset changed a setting, a search or a budget that is in force."""
+        if self.without_preset is None:
+            return False
+        full = replace(self, study=self.without_preset, without_preset=None)
+        ours, theirs = ((each.settings({}), each.steps, each.study.seeds) for each in (self, full))
+        return ours != theirs
 
     def given(self, fold: Fold) -> Params:
         """The settings that the fold starts from."""

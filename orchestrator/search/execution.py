@@ -37,7 +37,6 @@ def execute(
 ) -> list[Result | SweepFailed]:
     """A study whose training fails leaves the others running. Leases and trackers end with `stack`."""
     store, shares = designs[0].store, plans[0].shares
-    store.create()
     scheduler = Scheduler(store, [design.chains for design in designs], observer.status, observer.job_ended)
     studies = [scheduler.tasks.start(_Running(each, scheduler, observer, stack).run()) for each in designs]
     scheduler.tasks.advance()

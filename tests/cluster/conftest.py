@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator import Sweep
+from orchestrator.core.store import Store
 from tests.cluster.harness import AWS, Machine, free_port, is_listening, write_data
 
 
@@ -20,7 +21,7 @@ def new_machine(tmp_path_factory, data, empty_database):
 
     def make():
         folder = tmp_path_factory.mktemp("machine")
-        (folder / "workspace").mkdir()
+        Store(folder / "workspace").create()
         shutil.copy(empty_database, folder / "workspace")
         # Not below pytest's folder, whose path is too long for Ray's sockets.
         machines.append(Machine(folder, Path(tempfile.mkdtemp(prefix="r")), data, folder / "workspace"))
@@ -45,6 +46,7 @@ def unbroken(tmp_path_factory, data, empty_database):
 
     def run(**options):
         workspace = tmp_path_factory.mktemp("unbroken")
+        Store(workspace).create()
         shutil.copy(empty_database, workspace)
         study = Path(__file__).with_name("own") / "mine.py"
         return Sweep(study, data, workspace=workspace, local=True, **options).run().model_dump()
