@@ -14,7 +14,9 @@ from typing import Any
 from orchestrator.cluster.compute import Compute, InProcess
 from orchestrator.cluster.joined import OnCluster, cluster_address
 from orchestrator.cluster.session import OnRay
-from orchestrator.core.code import OnCodeChange, is_installed
+from orchestrator.core.code.identity import Code, running
+from orchestrator.core.code.modules import user_modules
+from orchestrator.core.code.revisions import OnCodeChange
 from orchestrator.core.defaults import default_workspace
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.index import Entry, catalogue, find_study
@@ -67,7 +69,7 @@ class Sweep:
         return result
 
     def plan_all(self, designs: Sequence[Design]) -> list[Plan]:
-        with ExitStack() as stack:
+        with running(_codes(designs)), ExitStack() as stack:
             return make_plans(
                 designs, self._compute(designs, stack, None), self.workers, one_process=self.local
             )
@@ -78,7 +80,7 @@ class Sweep:
         """Run studies of one workspace as one job, on this sweep's hardware."""
         observer = observer or Observer()
         designs[0].store.create()  # first, as a folder with only a log in it would not count as ours
-        with ExitStack() as outer, ExitStack() as inner:
+        with running(_codes(designs)), ExitStack() as outer, ExitStack() as inner:
             # Ray ends first, so that nothing still writes when the lease is given up.
             compute = self._compute(designs, inner, observer)
             plans = make_plans(designs, compute, self.workers, one_process=self.local)
@@ -95,7 +97,7 @@ class Sweep:
 
     def draft(self) -> Study:
         """The study as it looks before the data is opened."""
-        return self._study(self._entry.dataset)
+        return self._study(self._entry.load(), self._entry.dataset)
 
     def design(self, *, dry: bool = False, shelf: Shelf | None = None) -> Design:
         """The study on its data, with everything checked. Studies on one `shelf` open their data once."""
@@ -103,7 +105,8 @@ class Sweep:
         store = Store(self.workspace)
         store.check_usable()
         shelf, entry = shelf or Shelf(), self._entry
-        draft = self.draft()  # it finds typos at once, and tells whether images must be fetched
+        source = entry.load()
+        draft = self._study(source, entry.dataset)  # it finds typos at once, and tells if images are needed
         benchmark = entry.dataset or draft.dataset
         if benchmark is None and self.data is None:
             raise UserError(f"{entry.name} needs --data PATH, or name a benchmark, as in dsen_cub.")
@@ -113,7 +116,8 @@ class Sweep:
         dataset = opened.dataset
         known = benchmark or (dataset.name if dataset.name in catalogue().DATASETS else None)
         has_domains = len(dataset.domains) > 1
-        study = self._study(known, has_domains=has_domains)
+        study = self._study(source, known, has_domains=has_domains)
+        full = self._study(source, known, has_domains=has_domains, full=True) if self.preset else None
         folds = opened.folds(self.folds)
         shipped = dataset.features if not _needs_images(study) else None
         if not shipped and not dataset.images:
@@ -131,7 +135,7 @@ class Sweep:
             preset=self.preset,
             source=str(entry.file or entry.name),
             frozen=self.frozen,
-            without_preset=self._study(known, has_domains=has_domains, full=True) if self.preset else None,
+            without_preset=full,
         )
 
     def _check_options(self) -> None:
@@ -157,14 +161,12 @@ class Sweep:
             return Entry(name, study.dataset, lambda: study)
         return find_study(str(study))
 
-    @cached_property
-    def _source(self) -> Any:
-        return self._entry.load()
-
-    def _study(self, dataset: str | None, *, has_domains: bool = False, full: bool = False) -> Study:
+    def _study(
+        self, source: Any, dataset: str | None, *, has_domains: bool = False, full: bool = False
+    ) -> Study:
         """The study with the options applied. With `full`, the preset is left out."""
         quick = self.preset == "quick" and not full
-        source, situation = self._source, Situation(dataset, self.frozen, quick, has_domains)
+        situation = Situation(dataset, self.frozen, quick, has_domains)
         study = source(situation) if callable(source) else source
         if not isinstance(study, Study):
             raise UserError(f"`study` must be a Study, or a function giving one, not {type(study).__name__}.")
@@ -186,7 +188,7 @@ class Sweep:
         if self.local:
             return InProcess(self.workers)
         log = design.store.local_folder / "logs" / f"{slug(design.name)}-{time.strftime('%Y%m%d-%H%M%S')}.log"
-        session = stack, log if observer else Path(os.devnull), _user_modules(design)
+        session = stack, log if observer else Path(os.devnull), _user_modules(designs)
         if address := cluster_address(self.address):
             return OnCluster(address, (observer or Observer()).status, *session)
         return OnRay(*session)
@@ -207,27 +209,14 @@ def _no_images(name: str, study: Study, dataset: Dataset) -> UserError:
     )
 
 
-def _user_modules(design: Design) -> list[ModuleType]:
-    """A user's own stages' modules, and those beside them. Workers cannot import them, so they are sent."""
-    ours = {"orchestrator", "models", "search_spaces", "__main__"}
+def _codes(designs: Sequence[Design]) -> list[Code]:
+    """One for each kind of stage."""
+    return list(
+        {kind: code for each in designs for kind, code in each.chains.revisions.codes.items()}.values()
+    )
 
-    def file_of(name: str) -> Path | None:
-        file = (
-            vars(sys.modules[name]).get("__file__") if isinstance(sys.modules.get(name), ModuleType) else None
-        )
-        if name.split(".")[0] in ours or not isinstance(file, str) or not file.endswith(".py"):
-            return None
-        path = Path(file)
-        installed = is_installed(path) or path.is_relative_to(sys.base_prefix)
-        return None if installed or not path.is_absolute() else path
 
-    names = [base.__module__ for stage in design.study.method.stages.values() for base in type(stage).__mro__]
-    names += [name for name in sys.modules if name.startswith("study_file_")]
-    homes = {file.parent for name in names if (file := file_of(name))}
-    return [
-        module
-        for name, module in list(sys.modules.items())
-        if (file := file_of(name))
-        and module.__name__ == name
-        and any(file.is_relative_to(home) for home in homes)
-    ]
+def _user_modules(designs: Sequence[Design]) -> list[ModuleType]:
+    """The user's modules that stages reach, and those beside them. Workers are sent them as they are here."""
+    folders = {folder for code in _codes(designs) for folder in code.folders}
+    return [sys.modules[name] for name in user_modules(folders)]

@@ -4,6 +4,17 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.core.errors import UserError
+from orchestrator.search.execution import Observer
+from tests.toys import Linear, toy_study
+
+BUILT = []
+
+
+class Counting(Linear):
+    def build(self, problem):
+        BUILT.append(problem.n_seen)
+        return super().build(problem)
+
 
 STUDY = '''
 from my_scale import SCALE
@@ -29,7 +40,6 @@ def run(tmp_path, toy_data, workspace, monkeypatch):
     def run_edited(study=STUDY, scale="SCALE = 1", **options):
         (tmp_path / "mine.py").write_text(study)
         (tmp_path / "my_scale.py").write_text(scale)
-        sys.modules.pop("my_scale", None)
         return Sweep(tmp_path / "mine.py", data=toy_data, workspace=workspace, local=True, **options).run()
 
     return run_edited
@@ -60,3 +70,47 @@ def test_mending_code_that_never_ran_asks_nothing(run):
     with pytest.raises(UserError, match="TypeError"):
         run(scale="SCALE = None")
     assert run().trials["failed"] == 0
+
+
+LATE = STUDY.replace("from my_scale import SCALE\n", "").replace(
+    "        model = super", "        from my_scale import SCALE\n        model = super"
+)
+
+
+def test_an_import_inside_a_function_counts_too(run):
+    first = run(LATE)
+    with pytest.raises(UserError, match="code has changed"):
+        run(LATE, scale="SCALE = -1")
+    assert run(LATE, scale="SCALE = -1", on_code_change="recompute").folds != first.folds
+
+
+def test_workers_run_the_helper_that_the_sweep_began_with(run, tmp_path, toy_data, new_workspace):
+    expected = run(LATE).test
+
+    class Editor(Observer):
+        def planned(self, designs, plans):
+            (tmp_path / "my_scale.py").write_text("raise RuntimeError('the edited helper ran')")
+
+    on_ray = Sweep(tmp_path / "mine.py", data=toy_data, workspace=new_workspace("other"))
+    assert on_ray.run(Editor()).test == expected
+
+
+def test_what_a_stage_keeps_in_its_module_while_it_runs_is_no_edit(toy_data, workspace):
+    sweep = Sweep(toy_study(Counting(), trials=1, seeds=1), data=toy_data, workspace=workspace, local=True)
+    assert sweep.run() == sweep.run()
+    assert BUILT
+
+
+def test_the_search_space_beside_a_stage_is_not_its_code(run):
+    first = run()
+    assert run(STUDY.replace("trials=1", "trials=2")).version == first.version
+
+
+def test_two_studies_may_each_have_a_helper_of_one_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for steps in (5, 6):
+        (tmp_path / str(steps)).mkdir()
+        (tmp_path / f"{steps}/my_scale.py").write_text(f"SCALE = {steps}")
+        (tmp_path / f"{steps}/mine.py").write_text(STUDY.replace("Mine()", "Mine(steps=SCALE)"))
+    for steps in (5, 6, 5):
+        assert Sweep(tmp_path / f"{steps}/mine.py").draft().method.settings()["linear.steps"] == steps

@@ -1,10 +1,13 @@
 """Small data and small stages, for tests that are about the engine."""
 
 import csv
+import os
+import time
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import nn
 
 from models.backbones import Backbone
@@ -44,6 +47,20 @@ def write_features(folder, *, domains=(), scramble=None, classes=24, each=15, wi
     return folder
 
 
+def write_images(folder):
+    """Ten folders of noise, each tinted with its class's three attributes."""
+    random = np.random.default_rng(0)
+    vectors, rows = random.random((10, 3)), ["class,r,g,b"]
+    for label, vector in enumerate(vectors):
+        (folder / f"class{label}").mkdir(parents=True)
+        rows.append(",".join([f"class{label}", *map(str, vector)]))
+        for index in range(6):
+            pixels = 255 * vector * random.random((20, 20, 1))
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / f"class{label}/{index}.png")
+    (folder / "classes.csv").write_text("\n".join(rows))
+    return folder
+
+
 class Projection(nn.Module):
     def __init__(self, problem):
         super().__init__()
@@ -74,7 +91,9 @@ class Linear(Trained):
         def loss(batch):
             if fault == "exception":
                 raise ZeroDivisionError("the toy broke")
-            if fault == "memory":
+            if fault == "hang" and not os.environ.get("TOY_RECOVERED"):
+                time.sleep(600)
+            if fault == "memory" and not os.environ.get("TOY_RECOVERED"):
                 torch.empty(1 << 50, device=context.device)
             value = F.cross_entropy(model(batch.features).seen, batch.labels)
             return value * torch.nan if fault == "nan" else value

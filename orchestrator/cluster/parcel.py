@@ -5,9 +5,9 @@ from typing import Any
 
 from ray import cloudpickle
 
-from orchestrator.core.code import code_digest
+from orchestrator.core.code.modules import class_name
 from orchestrator.core.index import claim_package_names
-from orchestrator.runner.jobs import Job, Learn, Outcome
+from orchestrator.runner.jobs import Job, Outcome
 
 
 class Parcel:
@@ -26,12 +26,12 @@ class Parcel:
 
 def refuse_other_code(jobs: Iterable[Job]) -> Outcome | None:
     """A user's stages travel by value. Ours the worker imports, and its copy may not be the driver's."""
-    for link in (link for job in jobs if isinstance(job, Learn) for link in job.links):
-        kind = type(link.stage)
-        if kind.__module__.startswith("models.") and code_digest(kind) != link.code:
+    for code in (code for job in jobs for code in job.codes):
+        if code.differs_here():
             return Outcome(
                 "fatal",
-                error=f"A worker's code of {link.name} ({kind.__module__}) is not the code that this sweep "
-                "started with. It was edited since, or a node has another version; `ray up` syncs them.",
+                error=f"A worker's code of {class_name(code.kind)} is not the code that this sweep started "
+                "with. Something under models/ was edited since Python imported it, or was changed in "
+                "memory alone, or a node has another version; `ray up` syncs them.",
             )
     return None

@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import socket
-import traceback
 import uuid
 from dataclasses import dataclass
 from datetime import timedelta
@@ -24,9 +23,10 @@ from ray.train.v2.api import data_parallel_trainer
 from orchestrator.cluster.parcel import Parcel, refuse_other_code
 from orchestrator.cluster.resources import Share
 from orchestrator.cluster.tune import loss_of
-from orchestrator.core.store import StorageError, Store
+from orchestrator.core.store import Store
 from orchestrator.runner.jobs import Job, Outcome
-from orchestrator.runner.worker import run_pack
+from orchestrator.runner.watchdog import Watchdog
+from orchestrator.runner.worker import outcome_of, run_pack
 
 Rendezvous = str | tuple[str, int]  # a file, or an address and port
 _listening: list[dist.TCPStore] = []
@@ -93,31 +93,29 @@ class _PrivateConfig(TorchConfig):
 
 
 def _work(config: dict[str, Parcel]) -> list[Outcome]:
-    store, jobs, share = config["jobs"].open()
+    store, jobs, share, stall_seconds = config["jobs"].open()
     if refusal := refuse_other_code(jobs):
         raise StageError(refusal)
     torch.set_num_threads(max(share.cpus, 1))
     torch.backends.cudnn.benchmark = True
     try:
-        return [run_pack(store, [job], get_device())[0] for job in jobs]
-    except StorageError as error:
-        raise StageError(Outcome("fatal", error=str(error))) from None
+        return [run_pack(store, [job], get_device(), Watchdog(store, stall_seconds))[0] for job in jobs]
     except Exception as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error):  # a peer is gone
             raise
-        raise StageError(
-            Outcome("failed" if len(jobs) == 1 else "lost", error=traceback.format_exc())
-        ) from None
+        raise StageError(outcome_of(error, crowded=len(jobs) > 1)) from None
 
 
-def run_on_train(store: Store, jobs: list[Job], share: Share, scratch: Path) -> list[Outcome]:
+def run_on_train(
+    store: Store, jobs: list[Job], share: Share, scratch: Path, stall_seconds: float
+) -> list[Outcome]:
     """The jobs run in turn. Checkpoints go through the store, and the scheduler decides on retries.
 
     A pruned trial ends its own loop: if Tune stopped it, Train's placement group would leak.
     """
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"jobs": Parcel((store, jobs, share))},
+        train_loop_config={"jobs": Parcel((store, jobs, share, stall_seconds))},
         torch_config=_PrivateConfig(scratch=str(scratch)),
         scaling_config=ScalingConfig(
             num_workers=share.workers,

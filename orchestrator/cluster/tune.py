@@ -19,6 +19,7 @@ from orchestrator.cluster.parcel import Parcel, refuse_other_code
 from orchestrator.cluster.resources import Share
 from orchestrator.runner.jobs import Outcome
 from orchestrator.runner.scheduler import Entry, Scheduler
+from orchestrator.runner.watchdog import SHARE_BEFORE_REPORT, Watchdog
 from orchestrator.runner.worker import run_pack
 from orchestrator.training.device import default_device
 
@@ -30,16 +31,16 @@ class PackRunner(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        store, jobs, share, scratch = self.config["pack"].open()
+        store, jobs, share, scratch, stall_seconds = self.config["pack"].open()
         if jobs[0].on_images:
             from orchestrator.cluster.train import run_on_train
 
-            outcomes = run_on_train(store, jobs, share, scratch)
+            outcomes = run_on_train(store, jobs, share, scratch, stall_seconds)
         elif refusal := refuse_other_code(jobs):
             outcomes = [refusal] * len(jobs)
         else:
             torch.set_num_threads(max(share.cpus, 1))
-            outcomes = run_pack(store, jobs, default_device())
+            outcomes = run_pack(store, jobs, default_device(), Watchdog(store, stall_seconds))
         return {"outcomes": Parcel(outcomes), "done": True}
 
 
@@ -63,6 +64,7 @@ class _Dispatcher(Searcher):
         super().__init__()
         self._scheduler, self._on_images, self._share, self._scratch = scheduler, on_images, share, scratch
         self._running: dict[str, list[Entry]] = {}
+        self._started: dict[str, float] = {}
         self._finished: list[tuple[str, list[Outcome]]] = []
         self._next_look = 0.0
         self.error: Exception | None = None
@@ -75,9 +77,9 @@ class _Dispatcher(Searcher):
         )
         if not pack:
             return None if self._running else Searcher.FINISHED
-        self._running[trial_id] = pack
+        self._running[trial_id], self._started[trial_id] = pack, time.monotonic()
         jobs = [entry.job for entry in pack]
-        return {"pack": Parcel((scheduler.store, jobs, share, self._scratch))}
+        return {"pack": Parcel((scheduler.store, jobs, share, self._scratch, scheduler.stall_seconds))}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The callback has the whole story, errors included."""
@@ -90,13 +92,22 @@ class _Dispatcher(Searcher):
             many = outcomes if isinstance(outcomes, list) else [outcomes] * len(self._running[trial_id])
             self._finished.append((trial_id, many))
 
+    def _look_for_stalls(self) -> None:
+        """Only among packs that are old enough to have one, as each look is a request to the store."""
+        patience = self._scheduler.stall_seconds * SHARE_BEFORE_REPORT
+        for trial_id, pack in self._running.items():
+            if time.monotonic() - self._started[trial_id] > patience:
+                self._scheduler.look_for_stalls(pack)
+
     def settle(self) -> None:
         try:
             while self._finished:
                 trial_id, outcomes = self._finished.pop(0)
+                del self._started[trial_id]
                 self._scheduler.finish(self._running.pop(trial_id), outcomes)
             if time.monotonic() >= self._next_look:
                 _release_orphans()
+                self._look_for_stalls()
                 if self._on_images:
                     self._scheduler.show_progress([pack[0] for pack in self._running.values()])
                 self._next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS

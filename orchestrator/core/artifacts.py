@@ -11,17 +11,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator.core.hashing import digest
+from orchestrator.core.hashing import content_digest, digest
 from orchestrator.core.metrics import Predictions
 from orchestrator.core.store import Content, StorageError, Store, slug
 
 MANIFEST = "manifest.json"
+# That of a trial which kept no weights. Under a name of its own it can never replace one that has them.
+SCORES_MANIFEST = "manifest-scores.json"
+MANIFESTS = (MANIFEST, SCORES_MANIFEST)
 WEIGHTS = "weights.safetensors"
 ENCODER = "encoder.safetensors"
 PREDICTIONS = "predictions.parquet"
 SPLIT = "split.safetensors"
 SAMPLE = "sample.safetensors"  # of the training features, to fit a classifier again for new classes
 EXHIBITS = "exhibits.safetensors"  # samples for figures, which never run a model
+DIGESTED = (WEIGHTS, ENCODER, SAMPLE)  # the files that go into models, whose damage a size may not show
 
 
 def make_key(prefix: str, *parts: object) -> str:
@@ -40,6 +44,15 @@ class Artifact:
     attempt: str
     files: dict[str, int]  # sizes
     info: dict[str, Any]
+    manifest: str = MANIFEST
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return self.info.get("digests", {})
+
+    def forget(self) -> None:
+        """The next sweep that needs it computes it again."""
+        self.store.delete(f"artifacts/{self.key}/{self.manifest}")
 
     def location(self, name: str) -> str:
         return f"artifacts/{self.key}/{self.attempt}/{name}"
@@ -60,21 +73,25 @@ def predictions_file(predictions: Predictions, rows: np.ndarray) -> bytes:
 
 def write_artifact(store: Store, key: str, files: Iterable[tuple[str, Content]], **info: Any) -> Artifact:
     """Two writers of one key use separate folders, so whichever manifest stands names whole files."""
-    artifact = Artifact(store, key, uuid.uuid4().hex[:8], {}, info)
+    artifact = Artifact(store, key, uuid.uuid4().hex[:8], {}, {**info, "digests": {}})
     try:
         for name, content in files:
             artifact.files[name] = store.write(artifact.location(name), content)
+            if name in DIGESTED and isinstance(content, bytes):
+                artifact.digests[name] = content_digest(content)
     except BaseException:
         with suppress(StorageError):  # the first error is the cause
             store.delete_folder(artifact.location("").rstrip("/"))
         raise
+    if PREDICTIONS in artifact.files and WEIGHTS not in artifact.files:
+        artifact = replace(artifact, manifest=SCORES_MANIFEST)
     _write_manifest(artifact)
     return artifact
 
 
 def _write_manifest(artifact: Artifact) -> None:
     manifest = {"attempt": artifact.attempt, "files": artifact.files, "info": artifact.info}
-    artifact.store.write_json(f"artifacts/{artifact.key}/{MANIFEST}", manifest)
+    artifact.store.write_json(f"artifacts/{artifact.key}/{artifact.manifest}", manifest)
 
 
 def drop_files(artifact: Artifact, names: Sequence[str]) -> None:
@@ -88,8 +105,10 @@ def drop_files(artifact: Artifact, names: Sequence[str]) -> None:
 
 def read_artifact(store: Store, key: str) -> Artifact | None:
     """What the manifest says, unchecked."""
-    manifest = store.read_json(f"artifacts/{key}/{MANIFEST}")
-    return None if manifest is None else Artifact(store, key, **manifest)
+    for name in MANIFESTS:
+        if (manifest := store.read_json(f"artifacts/{key}/{name}")) is not None:
+            return Artifact(store, key, **manifest, manifest=name)
+    return None
 
 
 def find_artifact(store: Store, key: str, *, repair: bool = True) -> Artifact | None:
@@ -103,7 +122,7 @@ def find_artifact(store: Store, key: str, *, repair: bool = True) -> Artifact | 
             continue
         if not repair:
             return None
-        store.delete(f"artifacts/{key}/{MANIFEST}")
+        artifact.forget()
         raise StorageError(
             f"{artifact.location(name)} in the workspace {store} is damaged: it has {sizes.get(name, 0)} "
             f"bytes of {size}. It has been set aside; run the same command again to recompute it."

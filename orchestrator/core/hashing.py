@@ -20,6 +20,11 @@ def digest(*parts: object) -> str:
     return hasher.hexdigest()[:16]
 
 
+def content_digest(content: bytes) -> str:
+    """The `file_digest` of a file with this content."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from orchestrator.core.errors import UserError, unknown
+from orchestrator.core.study_file import load_study_file
 
 if TYPE_CHECKING:
     from orchestrator.core.study import Situation, Study
@@ -61,7 +62,7 @@ def find_study(name: str) -> Entry:
         file = Path(name).expanduser().absolute()
         if not file.is_file():
             raise UserError(f"There is no study file {file}")
-        return Entry(file.stem, None, lambda: _load_file(file), file)
+        return Entry(file.stem, None, lambda: load_study_file(file), file)
     wanted = name.strip().lower()
     method, _, dataset = wanted.rpartition("_")
     if wanted in index.SPECIAL:
@@ -74,24 +75,3 @@ def find_study(name: str) -> Entry:
         raise unknown("study", name, [*study_names(), *index.METHODS])
     module, attribute = target.split(":")
     return Entry(wanted, dataset or None, lambda: getattr(importlib.import_module(module), attribute))
-
-
-def _load_file(file: Path) -> "Study | Callable[[Situation], Study]":
-    name = f"study_file_{file.stem}"
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec and spec.loader
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))  # for the modules beside it
-    try:
-        spec.loader.exec_module(module)
-    except ImportError as error:
-        if (error.name or "").split(".")[0] == "models" and any(file.parent.glob("models*")):
-            raise UserError(
-                f"{file} cannot import your own `models` ({error}): zsl-orchestrator has a package of that "
-                "name. Rename yours."
-            ) from None
-        raise
-    if not hasattr(module, "study"):
-        raise UserError(f"{file} must define `study`: a Study, or a function from a Situation to a Study")
-    return module.study

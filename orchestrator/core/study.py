@@ -5,24 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.core.errors import UserError, unknown
+from orchestrator.core.errors import UserError
 from orchestrator.core.space import Distribution
+from orchestrator.core.spelling import find_setting
 from orchestrator.core.stage import Stage
 
 Objective = Literal["H", "ZSL"]
 Params = dict[str, Any]  # values by "stage.field"
-
-_SPELLED = str.maketrans(
-    {"λ": "lambda", "α": "alpha", "β": "beta", "γ": "gamma", "τ": "tau", "η": "eta", "σ": "sigma"}
-    | {"φ": "phi", "δ": "delta", "μ": "mu", "_": "", "-": ""}
-)
-
-
-def _spelled(name: str) -> str:
-    """λ1, lambda1 and lambda_1 are one name."""
-    return name.strip().lower().translate(_SPELLED)
 
 
 @dataclass(frozen=True)
@@ -41,16 +32,7 @@ class Method:
 
     def resolve(self, path: str) -> str:
         """The "stage.field" that `path` means."""
-        known = {_spelled(name): name for name in self.settings()}
-        if _spelled(path) in known:
-            return known[_spelled(path)]
-        elsewhere = [
-            name for key, name in known.items() if key.split(".")[1] == _spelled(path).split(".")[-1]
-        ]
-        if elsewhere:
-            raise UserError(f"Unknown setting {path!r}. Did you mean {' or '.join(elsewhere)}?")
-        spellings = {name.translate(_SPELLED) if not name.isascii() else name for name in known.values()}
-        raise unknown("setting", path, sorted(spellings))
+        return find_setting(path, list(self.settings()))
 
     def with_params(self, params: Mapping[str, Any]) -> "Method":
         changes: dict[str, dict[str, Any]] = {}
@@ -111,7 +93,10 @@ class Study:
         """The study with these fields set, and taken out of the search."""
         params: Params = {}
         for path, value in assignments.items():
-            if params.setdefault(name := self.method.resolve(path), _parsed(value)) != _parsed(value):
+            name = self.method.resolve(path)
+            stage, key = name.split(".")
+            parsed = _parsed(value, type(self.method.stages[stage]).model_fields[key].annotation)
+            if params.setdefault(name, parsed) != parsed:
                 raise UserError(f"{name} is set twice, to different values")
         method = self.method.with_params(params)
         rounds = []
@@ -123,14 +108,23 @@ class Study:
         return replace(self, method=method, rounds=rounds, fixed=fixed)
 
 
-def _parsed(value: Any) -> Any:
+def _parsed(value: Any, annotation: Any) -> Any:
     """Pydantic reads numbers and booleans from text; None and lists are left to us."""
     if not isinstance(value, str):
         return value
     text = value.strip()
-    if text.lower() in ("none", "null"):
+    if text.lower() in ("none", "null") and _allows_none(annotation):
         return None
     try:
         return json.loads(text) if text.startswith("[") else text
     except json.JSONDecodeError:
         return text
+
+
+def _allows_none(annotation: Any) -> bool:
+    """Elsewhere "none" is a word, as in `augmentation=none`."""
+    try:
+        TypeAdapter(annotation).validate_python(None)
+    except ValidationError:
+        return False
+    return True

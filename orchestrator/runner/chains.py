@@ -8,8 +8,11 @@ import torch
 from safetensors.numpy import save
 
 from orchestrator.core.artifacts import ENCODER, SPLIT, make_key, tuned_features_key
-from orchestrator.core.code import Revisions, class_name, code_digest
+from orchestrator.core.code.identity import Code
+from orchestrator.core.code.modules import class_name
+from orchestrator.core.code.revisions import Revisions
 from orchestrator.core.hashing import derive_seed
+from orchestrator.core.stage import Stage
 from orchestrator.core.store import Content
 from orchestrator.core.study import Method
 from orchestrator.data.arrays import array_file
@@ -51,7 +54,9 @@ class Chains:
             return
         assert images
         weights = make_key("backbone", class_name(type(backbone)), revisions[backbone], backbone.identity())
-        self.images = ImageSet(make_key("images", fingerprint, vars(backbone.sizing)), backbone)
+        self.images = ImageSet(
+            make_key("images", fingerprint, vars(backbone.sizing)), backbone, self.code(backbone)
+        )
         self.frozen = FeatureSet(
             make_key("features", self.images.key, weights), backbone.width(), rows, weights
         )
@@ -61,6 +66,9 @@ class Chains:
         self.sources[self.images.key] = Source(
             "Resizing the images", lambda: shard_files(images, backbone.sizing)
         )
+
+    def code(self, stage: Stage) -> Code:
+        return self.revisions.codes[type(stage)]
 
     def split_key(self, split: Split) -> str:
         key = f"split-{split.key}"
@@ -78,7 +86,7 @@ class Chains:
             own_seed = derive_seed(0 if name in shared else seed, name)
             kind, revision = type(stage), self.revisions[stage]
             key = make_key(name, class_name(kind), revision, stage.identity(), previous, split_key, own_seed)
-            links.append(Link(name, stage, key, features, own_seed, code_digest(kind)))
+            links.append(Link(name, stage, key, features, own_seed, self.code(stage)))
             previous = key
             if stage.trains_on_images:
                 n_rows = len(split.train_rows) + len(split.eval_rows)

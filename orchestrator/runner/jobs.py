@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from orchestrator.core.code.identity import Code
 from orchestrator.core.records import Curve
 from orchestrator.training.stages import Extractor, Learner
 
@@ -33,6 +34,7 @@ class FeatureSet:
 class ImageSet:
     key: str  # of the shards
     backbone: Extractor
+    code: Code  # the backbone's
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Link:
     key: str
     features: FeatureSet  # as they stand before the stage
     seed: int
-    code: str
+    code: Code
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,11 @@ class Learn:
     def on_images(self) -> bool:
         return self.links[-1].stage.trains_on_images
 
+    @property
+    def codes(self) -> list[Code]:
+        codes = [link.code for link in self.links]
+        return [*codes, self.images.code] if self.images else codes
+
 
 @dataclass(frozen=True)
 class Extract:
@@ -102,17 +109,30 @@ class Extract:
     def key(self) -> str:
         return f"{self.features.key}/{self.part:05}"
 
+    @property
+    def codes(self) -> list[Code]:
+        return [self.images.code]
+
 
 Job = Learn | Extract
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The state "lost" blames the job but earns a retry, "evicted" blames its node, "fatal" ends all."""
+    """How a job ended. A study sees only the first three states; the scheduler deals with the others."""
 
-    state: Literal["complete", "pruned", "failed", "lost", "evicted", "fatal"]
+    state: Literal[
+        "complete",
+        "pruned",
+        "failed",
+        "lost",  # it may be to blame for a crash, and is tried again alone
+        "evicted",  # its node went away
+        "needs features",  # it trains on images, and has asked for the backbone's features too
+        "fatal",  # the whole sweep cannot go on
+    ]
     curve: Curve = field(default_factory=list)
     error: str | None = None
     started: float = 0.0
     ended: float = 0.0
     hardware: str = ""
+    is_lasting: bool = False  # whether the same job would fail again, unlike one that ran out of memory

@@ -1,25 +1,31 @@
 """From wanted results to the jobs that are missing, each run once."""
 
 import itertools
+import traceback
+import warnings
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from orchestrator.core.artifacts import WEIGHTS, find_artifact, write_artifact
+from orchestrator.core.defaults import STALL_MINUTES
 from orchestrator.core.errors import UserError
 from orchestrator.core.stage import Stage
 from orchestrator.core.store import StorageError, Store
 from orchestrator.runner.chains import Chains
 from orchestrator.runner.jobs import Extract, FeatureSet, ImageSet, Job, Learn, Outcome
-from orchestrator.runner.tasks import Routine, Tasks, Ticket
+from orchestrator.runner.tasks import Routine, SweepFailed, Tasks, Ticket
+from orchestrator.runner.watchdog import Stall, forget_stall, read_stall
 from orchestrator.training.checkpoint import saved_progress
 
 MAX_LOSSES = 3  # of a job that ran alone, with no new checkpoint between them, before it counts as failed
 
 
-class SweepFailed(UserError):
-    """Work that the study cannot do without has failed."""
+class InputFailed(SweepFailed):
+    """A backbone or the data could not be read, for a cause that the user can put right."""
 
-    exit_status = 1
+    exit_status = 2
 
 
 @dataclass(eq=False)
@@ -40,13 +46,17 @@ class Scheduler:
         chains: Sequence[Chains],
         on_status: Callable[[str], None],
         on_job: Callable[[Job], None],
+        on_warning: Callable[[str], None] = warnings.warn,
+        stall_seconds: float = STALL_MINUTES * 60,
     ) -> None:
-        self.store, self.tasks = store, Tasks()
+        self.store, self.tasks, self.stall_seconds = store, Tasks(), stall_seconds
+        self._on_warning = on_warning
+        self._reported: set[str] = set()
         self._chains, self._on_status, self._on_job = chains, on_status, on_job
         self._queues: dict[bool, list[Entry]] = {False: [], True: []}
         self._started: dict[Hashable, Ticket[Outcome]] = {}
         self._latest: dict[str, Ticket[Outcome]] = {}  # the last request for each key
-        self._present: set[str] = set()
+        self._provided: dict[str, SweepFailed | None] = {}  # the inputs asked for, with any failure
 
     def obtain(self, job: Learn) -> Routine[Outcome]:
         """The outcome of the job's stage, from the workspace or by running it and whatever it lacks."""
@@ -73,12 +83,26 @@ class Scheduler:
         if any(share for _, share in shares):
             self._on_status("Running " + ", ".join(f"{name} ({share:.0%} saved)" for name, share in shares))
 
+    def report_stall(self, key: str, stall: Stall) -> None:
+        if key not in self._reported:
+            self._reported.add(key)
+            self._on_warning(
+                f"{key} has made no progress for {stall.seconds / 60:.3g} min, and fails after "
+                f"{self.stall_seconds / 60:.3g} (--stall-minutes). It stands here:\n{stall.stack.rstrip()}"
+            )
+
+    def look_for_stalls(self, running: list[Entry]) -> None:
+        """Report what workers in other processes have noted."""
+        for entry in running:
+            if stall := read_stall(self.store, entry.job.key):
+                self.report_stall(entry.job.key, stall)
+
     def finish(self, pack: list[Entry], outcomes: list[Outcome]) -> None:
         for entry, outcome in zip(pack, outcomes, strict=True):
             if outcome.state == "fatal":
                 raise StorageError(outcome.error)
-            if outcome.state in ("lost", "evicted") and isinstance(entry.job, Learn):
-                outcome = self._stored(entry.job) or outcome  # it may have ended before its pack died
+            if outcome.state in ("lost", "evicted", "needs features"):
+                outcome = self._left_behind(entry.job) or outcome
             # A long stage may be pre-empted often, and Ray cannot always tell that from a crash.
             if (
                 outcome.state == "lost"
@@ -96,6 +120,14 @@ class Scheduler:
                 )
         self.tasks.advance()
 
+    def _left_behind(self, job: Job) -> Outcome | None:
+        """How a job ended by itself, before its worker did: with its result, or by stalling."""
+        if stall := read_stall(self.store, job.key):
+            forget_stall(self.store, job.key)
+            if stall.given_up:
+                return Outcome("failed", error=str(stall))
+        return self._stored(job) if isinstance(job, Learn) else None
+
     def _once(self, identity: Hashable, routine: Callable[[], Routine[Outcome]]) -> Routine[Outcome]:
         if identity not in self._started:
             self._started[identity] = self.tasks.start(routine())
@@ -107,14 +139,10 @@ class Scheduler:
         return entry.ticket.wait()
 
     def _in_turn(self, job: Learn) -> Routine[Outcome]:
-        """Side by side, a job that drops its weights could replace the result of one that keeps them."""
-        before, turn = self._latest.get(job.key), Ticket[Outcome]()
-        self._latest[job.key] = turn
-        if before:
-            yield from before.wait()
-        outcome = yield from self._learn(job)
-        self.tasks.deliver(turn, outcome)
-        return outcome
+        """Requests for one key wait for each other, since the first one's result may serve the next."""
+        before = self._latest.get(job.key)
+        self._latest[job.key] = turn = self.tasks.start(self._learn(job, before))
+        return (yield from turn.wait())
 
     def _stored(self, job: Learn) -> Outcome | None:
         """A stored result is judged as if it had just run, so the cache cannot change a search."""
@@ -126,10 +154,13 @@ class Scheduler:
             return Outcome("pruned", **{**facts, "curve": cut})
         return Outcome("complete", **facts)
 
-    def _learn(self, job: Learn) -> Routine[Outcome]:
+    def _learn(self, job: Learn, after: Ticket[Outcome] | None) -> Routine[Outcome]:
+        if after:
+            with suppress(SweepFailed):
+                yield from after.wait()
         link = job.links[-1]
         if stored := self._stored(job):
-            self._record_code(link.stage)
+            self._record_code(job)
             return stored
         self._provide(job.split)
         for end in range(1, len(job.links)):
@@ -138,13 +169,17 @@ class Scheduler:
             )
             if earlier.state != "complete":
                 return replace(earlier, curve=[])
+        outcome = Outcome("needs features")
         if job.on_images:
             self._provide_images(link.features, job.images)
-        else:
-            yield from self._once(link.features.key, lambda: self._features(link.features, job.images))
-        outcome = yield from self._run(job)
+            outcome = yield from self._run(job)
+        if outcome.state == "needs features":
+            extract = partial(self._features, link.features, job.images)
+            outcome = yield from self._once(link.features.key, extract)
+            if outcome.state == "complete":
+                outcome = yield from self._run(job)
         if outcome.state != "failed":
-            self._record_code(link.stage)
+            self._record_code(job)
         return outcome
 
     def _features(self, features: FeatureSet, images: ImageSet | None) -> Routine[Outcome]:
@@ -157,22 +192,46 @@ class Scheduler:
         for running in [self._run(Extract(features, part, images)) for part in missing]:
             outcome = yield from running
             if outcome.state != "complete":
-                raise SweepFailed(f"Extracting features failed:\n{outcome.error}")
+                return replace(outcome, error=f"Extracting features failed:\n{outcome.error}")
+            self._record(images.backbone)
         return Outcome("complete")
+
+    def provide_backbone(self, job: Learn) -> None:
+        """Make sure that the workspace has the pretrained weights that the job's chain starts from."""
+        if weights := job.links[0].features.weights:
+            self._provided.pop(weights, None)
+            self._provide(weights)
 
     def _provide_images(self, features: FeatureSet, images: ImageSet | None) -> None:
         assert images and features.weights
         self._provide(features.weights)
-        self._record_code(images.backbone)
         self._provide(images.key)
 
-    def _record_code(self, stage: Stage) -> None:
+    def _record_code(self, job: Learn) -> None:
+        for link in job.links:
+            self._record(link.stage)
+        if job.images:
+            self._record(job.images.backbone)
+
+    def _record(self, stage: Stage) -> None:
         for chains in self._chains:
             chains.revisions.record(stage)
 
     def _provide(self, key: str) -> None:
-        if key not in self._present and not find_artifact(self.store, key):
-            source = next(chains.sources[key] for chains in self._chains if key in chains.sources)
-            self._on_status(source.title)
+        if key not in self._provided:
+            self._provided[key] = None if find_artifact(self.store, key) else self._copy_in(key)
+        if failure := self._provided[key]:
+            raise failure
+
+    def _copy_in(self, key: str) -> SweepFailed | None:
+        source = next(chains.sources[key] for chains in self._chains if key in chains.sources)
+        self._on_status(source.title)
+        try:
             write_artifact(self.store, key, source.files())
-        self._present.add(key)
+        except StorageError:
+            raise
+        except UserError as error:
+            return InputFailed(str(error))
+        except Exception:
+            return SweepFailed(f"{source.title} failed:\n{traceback.format_exc()}")
+        return None

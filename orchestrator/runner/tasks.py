@@ -7,22 +7,33 @@ from collections import deque
 from collections.abc import Generator
 from typing import Any, Generic, TypeVar
 
+from orchestrator.core.errors import UserError
+
 T = TypeVar("T")
 Routine = Generator["Ticket[Any]", None, T]
 
 
+class SweepFailed(UserError):
+    """Work that a study cannot do without has failed. Other studies of the same job go on."""
+
+    exit_status = 1
+
+
 class Ticket(Generic[T]):
-    """A value that will arrive."""
+    """A value that will arrive, or else a failure."""
 
     value: T
 
     def __init__(self) -> None:
         self.done = False
+        self.failure: SweepFailed | None = None
         self.waiting: list[tuple[Routine[Any], Ticket[Any]]] = []
 
     def wait(self) -> Routine[T]:
         if not self.done:
             yield self
+        if self.failure:
+            raise self.failure
         return self.value
 
 
@@ -40,10 +51,13 @@ class Tasks:
         self._runnable.extend(ticket.waiting)
 
     def advance(self) -> None:
-        """Run every task until it waits. A task's exception is raised here."""
+        """Run every task until it waits. SweepFailed goes to those who wait; any other error ends all."""
         while self._runnable:
             routine, ticket = task = self._runnable.popleft()
             try:
                 next(routine).waiting.append(task)
             except StopIteration as stop:
                 self.deliver(ticket, stop.value)
+            except SweepFailed as failure:
+                ticket.failure = failure
+                self.deliver(ticket, None)

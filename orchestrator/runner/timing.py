@@ -54,6 +54,8 @@ def time_stage(links: Sequence[Link], split: Split, backbone: Extractor | None, 
     """The cost of the last link."""
     link, n_rows, scale = links[-1], len(split.train_rows), 1.0
     stage, hooks = link.stage, Hooks()
+    for each in links:
+        each.code.provide_imports()
     if isinstance(stage, Solved):
         few = np.linspace(0, n_rows - 1, min(n_rows, SAMPLE_ROWS)).astype(int)
         split = replace(split, train_labels=split.train_labels[few], train_domains=split.train_domains[few])

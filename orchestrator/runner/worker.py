@@ -7,6 +7,7 @@ import sysconfig
 import time
 import traceback
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -20,9 +21,11 @@ from orchestrator.core.artifacts import (
     PREDICTIONS,
     SAMPLE,
     WEIGHTS,
+    find_artifact,
     predictions_file,
     write_artifact,
 )
+from orchestrator.core.errors import UserError
 from orchestrator.core.metrics import Metrics, Predictions, best_threshold, evaluate
 from orchestrator.core.records import Curve
 from orchestrator.core.store import StorageError, Store
@@ -31,6 +34,7 @@ from orchestrator.runner import inputs
 from orchestrator.runner.chains import FEATURES
 from orchestrator.runner.jobs import Extract, Job, Learn, Outcome
 from orchestrator.runner.tables import load_features, rows_of
+from orchestrator.runner.watchdog import Stalled, Watchdog
 from orchestrator.training.checkpoint import Checkpoint, serialise
 from orchestrator.training.device import Lane, describe, reseed
 from orchestrator.training.exhibits import real_sample, training_sample
@@ -42,27 +46,53 @@ from orchestrator.training.stages import EndToEnd, Solved, Trained
 # About two minutes of ResNet-50 on an H100, where compiling takes 40 s and saves over a quarter.
 PIXELS_WORTH_COMPILING = 500_000 * 224**2
 SECONDS_WORTH_COLLECTING = 1.0
+# What wrong code or settings raise. Any other error may be the machine's, and pass.
+MISTAKES = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NameError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+    UserError,
+    torch.linalg.LinAlgError,
+)
 
 Steps = Generator[None, None, Outcome]
 _cached_network = lru_cache(1)(inputs.load_network)
 
 
-def run_pack(store: Store, jobs: Sequence[Job], device: torch.device) -> list[Outcome]:
+class _FeaturesNeeded(Exception):
+    """Few stages on images read the features as well, so these are extracted only once one asks."""
+
+
+def run_pack(
+    store: Store, jobs: Sequence[Job], device: torch.device, watchdog: Watchdog | None = None
+) -> list[Outcome]:
     """The jobs take turns step by step, each on its own stream, so that small models fill a GPU together."""
     started = time.time()
     running = {index: (Lane(device), _steps(store, job, device)) for index, job in enumerate(jobs)}
     outcomes: dict[int, Outcome] = {}
-    with torch.random.fork_rng([]):
+    with torch.random.fork_rng([]), watchdog.watching() if watchdog else nullcontext():
         while running:
             for index, (lane, steps) in list(running.items()):
                 try:
-                    with lane.active():
+                    with lane.active(), watchdog.turn(jobs[index].key) if watchdog else nullcontext():
                         next(steps)
                     continue
                 except StopIteration as stop:
                     outcome = stop.value
+                except Stalled as stall:
+                    outcome = Outcome("failed", error=str(stall))
                 except Exception as error:
-                    outcome = _failure(error, crowded=len(jobs) > 1)
+                    # Peers would wait for ever on a worker that gave up alone, and a CUDA fault spoils the
+                    # whole process. All the workers of a trial diverge together.
+                    alone = world_size() == 1 and not isinstance(error, torch.AcceleratorError)
+                    if not (alone or isinstance(error, Diverged)):
+                        raise
+                    outcome = outcome_of(error, crowded=len(jobs) > 1)
                 del running[index]
                 outcomes[index] = replace(
                     outcome, started=started, ended=time.time(), hardware=hardware(device)
@@ -82,18 +112,21 @@ def _can_compile() -> bool:
     return shutil.which("gcc") is not None and (headers / "Python.h").is_file()
 
 
-def _failure(error: Exception, *, crowded: bool) -> Outcome:
-    if isinstance(error, StorageError) and world_size() == 1:
+def outcome_of(error: Exception, *, crowded: bool) -> Outcome:
+    """Of a job that raised this. If it was `crowded` into a pack, the others may be the cause."""
+    if isinstance(error, StorageError):
         return Outcome("fatal", error=str(error))
+    if isinstance(error, _FeaturesNeeded):
+        return Outcome("needs features")
     if isinstance(error, Diverged):
-        return Outcome("failed", error=f"Diverged: {error}")
-    # Peers would wait for ever on a worker that gave up alone, and a CUDA fault spoils the whole process.
-    if world_size() > 1 or isinstance(error, torch.AcceleratorError):
-        raise error
-    return Outcome("lost" if crowded else "failed", error=traceback.format_exc())
+        return Outcome("failed", error=f"Diverged: {error}", is_lasting=True)
+    text = "".join(traceback.format_exception(error))
+    return Outcome("lost" if crowded else "failed", error=text, is_lasting=isinstance(error, MISTAKES))
 
 
 def _steps(store: Store, job: Job, device: torch.device) -> Steps:
+    for code in job.codes:
+        code.provide_imports()
     if isinstance(job, Learn):
         return (yield from _Learning(store, job, device).steps())
     _extract(store, job, device)
@@ -116,6 +149,13 @@ def _network(store: Store, job: Learn, device: torch.device) -> nn.Module:
     return inputs.load_network(store, job.images.backbone, weights, device)
 
 
+def _training_features(store: Store, job: Learn, device: torch.device) -> torch.Tensor:
+    features = job.links[-1].features
+    if job.on_images and not all(find_artifact(store, part) for part in features.parts):
+        raise _FeaturesNeeded
+    return load_features(store, features, job.split, "train", device)
+
+
 class _Learning:
     def __init__(self, store: Store, job: Learn, device: torch.device) -> None:
         self.store, self.job, self.device, self.link = store, job, device, job.links[-1]
@@ -128,7 +168,7 @@ class _Learning:
             job.links,
             self.split,
             device,
-            features=partial(load_features, store, self.link.features, job.split, "train", device),
+            features=partial(_training_features, store, job, device),
             network=partial(_network, store, job, device),
             fill=inputs.fill_from(store),
         )
@@ -166,9 +206,9 @@ class _Learning:
             if not self.job.validate:
                 with torch.no_grad():
                     self.exhibits |= stage.exhibits(self.model.eval(), self.context)
-            info = {"curve": curve, "started": self.started, "ended": time.time(), "code": self.link.code}
-            described = {"settings": stage.settings(), "hardware": hardware(self.device)}
-            write_artifact(self.store, self.job.key, self._files(), **info, **described)
+            info = {"curve": curve, "started": self.started, "ended": time.time()}
+            info |= {"code": self.link.code.digest, "settings": stage.settings()}
+            write_artifact(self.store, self.job.key, self._files(), **info, hardware=hardware(self.device))
         checkpoint.discard()
         return Outcome("complete", curve)
 
@@ -211,8 +251,8 @@ class _Learning:
         return evaluate(*scored, best_threshold(*scored))
 
     def _refits_for_new_classes(self) -> bool:
-        """Whether the stage follows a generator, and has weights for each unseen class."""
-        if len(self.job.links) < 2 or self.job.links[-2].stage.scores:
+        """Whether the stage follows a generator on fixed features, and has weights for each unseen class."""
+        if self.job.on_images or len(self.job.links) < 2 or self.job.links[-2].stage.scores:
             return False
         larger = replace(self.context, unseen_vectors=self.context.vectors, encoders=[])
         shapes = [each.shape for each in self.link.stage.build(larger).state_dict().values()]

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from orchestrator.core.code import OnCodeChange, Revisions, class_name
+from orchestrator.core.code.modules import class_name
+from orchestrator.core.code.revisions import OnCodeChange, Revisions
 from orchestrator.core.errors import Inapplicable, UserError
 from orchestrator.core.hashing import digest
 from orchestrator.core.records import StudyFolder

@@ -5,58 +5,107 @@ import platform
 
 from safetensors.numpy import save
 
-from orchestrator.core.artifacts import ENCODER, SAMPLE, WEIGHTS, open_artifact
-from orchestrator.core.hashing import digest
+from orchestrator.core.artifacts import (
+    DIGESTED,
+    ENCODER,
+    SAMPLE,
+    WEIGHTS,
+    Artifact,
+    find_artifact,
+    open_artifact,
+    read_artifact,
+)
+from orchestrator.core.hashing import content_digest, digest
 from orchestrator.core.provenance import software
 from orchestrator.core.records import Run
-from orchestrator.core.store import slug
+from orchestrator.core.store import Store, slug
 from orchestrator.data.folds import Fold
 from orchestrator.runner.jobs import Learn
 from orchestrator.search.design import Design
-from orchestrator.serving.card import BACKBONE, CARD, VECTORS, Card, SavedStage, weights_file
+from orchestrator.serving.card import BACKBONE, CARD, VECTORS, Card, SavedStage, is_intact, weights_file
+
+MLMODEL = "MLmodel"
 
 
-def has_model(design: Design, run: Run) -> bool:
-    return design.store.size(f"{run.model}/{CARD}") is not None
+def has_model(store: Store, folder: str) -> bool:
+    """Whether the folder is whole. On S3, which damages nothing, it is enough that its files are there."""
+    present = store.files(folder)
+    try:
+        card = Card.model_validate_json(store.read(f"{folder}/{CARD}") or b"")
+        json.loads(store.read(f"{folder}/{MLMODEL}") or b"")
+    except ValueError:
+        return False
+    needed = {VECTORS, weights_file(len(card.stages) - 1), *card.files}
+    if card.backbone:
+        needed.add(BACKBONE)
+    if not needed <= present.keys():
+        return False
+    tensors = [name for name in present if name.endswith(".safetensors") and store.is_local]
+    return all(is_intact(store.local_path(f"{folder}/{name}"), card.files.get(name)) for name in tensors)
 
 
-def save_model(design: Design, fold: Fold, job: Learn, run: Run) -> str:
+def forget_damaged_sources(store: Store, job: Learn) -> None:
+    """A model's files are hard links to the artifacts', so damage to one is usually damage to both."""
+    weights = job.links[0].features.weights
+    if weights and (pretrained := read_artifact(store, weights)) and not _is_whole(pretrained):
+        pretrained.forget()
+    damaged = False
+    for link in job.links:
+        artifact = read_artifact(store, link.key)
+        # The scheduler looks for a stage only if the one after it is missing, so those go too.
+        damaged = damaged or artifact is None or not _is_whole(artifact)
+        if artifact and damaged:
+            artifact.forget()
+
+
+def _is_whole(artifact: Artifact) -> bool:
+    if not artifact.store.is_local:
+        return find_artifact(artifact.store, artifact.key, repair=False) is not None
+    names = artifact.files.keys() & DIGESTED
+    return all(is_intact(artifact.path(name), artifact.digests.get(name)) for name in names)
+
+
+def save_model(design: Design, fold: Fold, job: Learn, run: Run, in_place_of: str | None = None) -> str:
     """The folder's name in the workspace. The card is written last, so a folder that has one is whole."""
     store, split = design.store, fold.final
     artifacts = [open_artifact(store, link.key) for link in job.links]
     last, weights = artifacts[-1], job.links[-1].features.weights
-    # Its files never change, since a run that is computed again has another attempt.
+    # A run that is computed again has another attempt, so only damage makes a folder's files change.
     version = digest(design.folder.version, run.series, last.attempt)[:6]
-    folder = f"models/{slug(design.name)}/{slug(fold.name)}-seed{run.number}-{version}"
+    folder = in_place_of or f"models/{slug(design.name)}/{slug(fold.name)}-seed{run.number}-{version}"
+    store.delete(f"{folder}/{CARD}")
     # Earlier stages serve only to fit the last one again, for new classes.
     needed = list(enumerate(artifacts))[0 if SAMPLE in last.files else -1 :]
-    files = {weights_file(index): each.location(WEIGHTS) for index, each in needed}
+    files = {weights_file(index): (each, WEIGHTS) for index, each in needed}
     if weights:
-        files[BACKBONE] = (last if job.on_images else open_artifact(store, weights)).location(ENCODER)
+        files[BACKBONE] = last if job.on_images else open_artifact(store, weights), ENCODER
     if SAMPLE in last.files:
-        files[SAMPLE] = last.location(SAMPLE)
-    for name, source in files.items():
-        store.copy(source, f"{folder}/{name}")
-    store.write(
-        f"{folder}/{VECTORS}",
-        save({"seen": split.seen_vectors.copy(), "unseen": split.unseen_vectors.copy()}),
-    )
+        files[SAMPLE] = last, SAMPLE
+    digests = {}
+    for name, (artifact, source) in files.items():
+        store.copy(artifact.location(source), f"{folder}/{name}")
+        digests[name] = artifact.digests.get(source)
+    vectors = save({"seen": split.seen_vectors.copy(), "unseen": split.unseen_vectors.copy()})
+    store.write(f"{folder}/{VECTORS}", vectors)
+    digests[VECTORS] = content_digest(vectors)
     flavor = {"loader_module": "orchestrator.serving.pyfunc", "python_version": platform.python_version()}
     # JSON is YAML too.
-    store.write(f"{folder}/MLmodel", json.dumps({"flavors": {"python_function": flavor}}, indent=1).encode())
-    store.write_json(f"{folder}/{CARD}", _card(design, fold, job, run).model_dump())
+    store.write(
+        f"{folder}/{MLMODEL}", json.dumps({"flavors": {"python_function": flavor}}, indent=1).encode()
+    )
+    store.write_json(f"{folder}/{CARD}", _card(design, fold, job, run, digests).model_dump())
     return folder
 
 
-def _card(design: Design, fold: Fold, job: Learn, run: Run) -> Card:
+def _card(design: Design, fold: Fold, job: Learn, run: Run, files: dict[str, str | None]) -> Card:
     dataset, split = design.dataset, fold.final
     names = [dataset.classes[number] for number in split.classes]
     return Card(
         study=design.name,
         fold=fold.name,
         seed=run.number,
-        backbone=SavedStage.of("backbone", design.backbone) if design.backbone else None,
-        stages=[SavedStage.of(link.name, link.stage) for link in job.links],
+        backbone=SavedStage.of("backbone", job.images.backbone, job.images.code) if job.images else None,
+        stages=[SavedStage.of(link.name, link.stage, link.code) for link in job.links],
         threshold=run.threshold or 0.0,
         gated=bool(design.threshold and design.threshold[1].plain is None),
         seen=names[: split.n_seen],
@@ -68,4 +117,5 @@ def _card(design: Design, fold: Fold, job: Learn, run: Run) -> Card:
         features=design.data["features"],
         test=run.metrics,
         software=software(),
+        files=files,
     )

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 
-from orchestrator.core.code import code_digest
 from orchestrator.core.metrics import interval, mean_metrics
 from orchestrator.core.provenance import software
 from orchestrator.core.records import FoldResult, Origin, Result, State
@@ -21,7 +20,7 @@ def _origin(design: Design) -> Origin:
         share_backbone=design.share_backbone,
         settings=design.settings({}),
         data=design.data,
-        code={name: code_digest(type(stage)) for name, stage in design.learners.items()},
+        code={name: design.chains.code(stage).digest for name, stage in design.learners.items()},
         software=software(),
     )
 

@@ -2,12 +2,16 @@
 
 import importlib
 import sys
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
 
-from orchestrator.core.code import class_name, code_digest
+from orchestrator.core.code.identity import Code, code_of
+from orchestrator.core.code.modules import class_name
 from orchestrator.core.errors import UserError
+from orchestrator.core.hashing import file_digest
 from orchestrator.core.index import claim_package_names
 from orchestrator.core.stage import Stage
 
@@ -28,9 +32,13 @@ class SavedStage(BaseModel):
     code: str
 
     @classmethod
-    def of(cls, name: str, stage: Stage) -> "SavedStage":
-        kind = type(stage)
-        return cls(name=name, kind=class_name(kind), settings=stage.settings(), code=code_digest(kind))
+    def of(cls, name: str, stage: Stage, code: Code) -> "SavedStage":
+        return cls(name=name, kind=class_name(type(stage)), settings=stage.settings(), code=code.written)
+
+    def is_edited(self) -> bool:
+        """An upgrade is no edit: a release may change how a method trains, but not how its models answer."""
+        code = code_of(type(self.load()))
+        return self.code != code.written and not code.was_released_as(self.code)
 
     def load(self) -> Stage:
         """A model folder may come from anyone, so it can make us import only our own methods."""
@@ -65,3 +73,13 @@ class Card(BaseModel):
     features: str
     test: dict[str, float]
     software: dict[str, str]
+    files: dict[str, str | None] = {}  # the folder's tensor files, with their digests where known
+
+
+def is_intact(file: Path, digest: str | None) -> bool:
+    """Whether a file of tensors is as it was written. Without a digest, only its structure can be checked."""
+    try:
+        with safe_open(file, "numpy"):
+            return digest is None or digest == file_digest(file)
+    except (OSError, SafetensorError):
+        return False

@@ -12,6 +12,8 @@ from orchestrator.data.own.sheet import column_key
 from orchestrator.data.sources.folders import image_files
 from orchestrator.serving.model import Model
 
+NAMES_CHECKED = 32
+
 
 def read_inputs(model: Model, paths: Sequence[Path]) -> tuple[list[str], np.ndarray]:
     """A title and a row of features for each sample. A .npy file gives its rows, titled file:row."""
@@ -39,7 +41,7 @@ def read_new_classes(model: Model, path: Path) -> tuple[list[str], np.ndarray]:
     """Names and unit vectors, from a table like classes.csv. Named attributes are matched by name."""
     table, card = read_classes(path), model.card
     if card.text_model and table.attributes is None:
-        return list(table.names), embed_names(table.names, card.text_model)
+        return list(table.names), _embed_like(model, table.names, card.text_model)
     if card.text_model:
         raise UserError(f"{path}: this model knows classes by their names, so give a class column alone.")
     wanted = [column_key(name) for name in card.attribute_names]
@@ -57,6 +59,19 @@ def read_new_classes(model: Model, path: Path) -> tuple[list[str], np.ndarray]:
         )
     columns = [given.index(name) for name in wanted] if wanted != given and wanted else slice(None)
     return list(table.names), unit_rows(table.attributes[:, columns])
+
+
+def _embed_like(model: Model, names: Sequence[str], text_model: str) -> np.ndarray:
+    """A text model's name does not pin its weights, so it must first repeat vectors that the model has."""
+    known = model.card.seen[:NAMES_CHECKED]
+    vectors, expected = embed_names([*known, *names], text_model), model.seen_vectors[: len(known)]
+    again = vectors[: len(known)]
+    if again.shape != expected.shape or not np.allclose(again, expected, atol=1e-3):
+        raise UserError(
+            f"The text model {text_model} is not the one that this model was trained with: it gives other "
+            "vectors for the classes that the model has. Put the original back, or train again with this one."
+        )
+    return vectors[len(known) :]
 
 
 def _few(names: list[str]) -> str:

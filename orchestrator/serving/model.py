@@ -1,5 +1,6 @@
 """A saved model, ready to name the classes of images or features."""
 
+import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,12 +16,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from orchestrator.core.artifacts import SAMPLE
-from orchestrator.core.code import code_digest
 from orchestrator.core.errors import DataError, UserError
 from orchestrator.core.store import Store
 from orchestrator.data.decoding import read_image
 from orchestrator.runner.inputs import on_device
-from orchestrator.serving.card import BACKBONE, CARD, FORMAT_VERSION, VECTORS, Card, weights_file
+from orchestrator.serving.card import BACKBONE, CARD, FORMAT_VERSION, VECTORS, Card, is_intact, weights_file
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.device import Lane, default_device, reseed
 from orchestrator.training.inference import PREDICTION_BATCH, extract
@@ -43,7 +43,8 @@ class Model:
 
     def __init__(self, folder: str | Path) -> None:
         self._store, self._device = Store(folder), default_device()
-        stored = self._store.read_json(CARD) if self._store.size(CARD) else None
+        with self._reading():
+            stored = json.loads(self._store.read(CARD) or "") if self._store.size(CARD) is not None else None
         if not isinstance(stored, dict):
             raise UserError(
                 f"{self._store} is not a model folder: it has no {CARD}. A sweep prints its models."
@@ -65,22 +66,34 @@ class Model:
         return self._seen.shape[1]
 
     @property
+    def seen_vectors(self) -> np.ndarray:
+        return self._seen.cpu().numpy()
+
+    @property
     def edited_stages(self) -> list[str]:
         """Those whose code is not the one that they were trained with."""
-        return [
-            each.name for each in self.card.stages if code_digest(type(self._stages[each.name])) != each.code
-        ]
+        return [each.name for each in [self.card.backbone, *self.card.stages] if each and each.is_edited()]
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             with torch.random.fork_rng([]):
                 yield
-        except (OSError, SafetensorError, ValidationError) as error:
-            raise UserError(f"The model folder {self._store} is damaged: {error}") from None
+        except (OSError, SafetensorError, ValidationError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, cause: object) -> UserError:
+        return UserError(
+            f"The model folder {self._store} is damaged: {cause}. Running its sweep again mends it."
+        )
 
     def _tensors(self, name: str) -> dict[str, Tensor]:
-        return load_file(self._store.local_path(name), str(self._device))
+        file = self._store.local_path(name)
+        if not is_intact(file, self.card.files.get(name)):
+            if not self._store.is_local:
+                file.unlink(missing_ok=True)  # this machine's copy, which would outlast the mending
+            raise self._damaged(f"{name} is missing or has changed")
+        return load_file(file, str(self._device))
 
     def _problem(self, index: int, unseen: Tensor) -> tuple[Learner, Problem]:
         *earlier, (_, stage) = list(self._stages.items())[: index + 1]
@@ -105,10 +118,9 @@ class Model:
         if taken := sorted(set(names) & set(self.classes)):
             raise UserError(f"The model already has these classes: {', '.join(taken)}")
         unseen = torch.cat([self._unseen, torch.tensor(vectors, dtype=torch.float32, device=self._device)])
+        refits = SAMPLE in self.card.files or self._store.size(SAMPLE) is not None
         with self._reading():
-            self._module = (
-                self._refit(unseen) if self._store.size(SAMPLE) else self._load(len(self._stages) - 1, unseen)
-            )
+            self._module = self._refit(unseen) if refits else self._load(len(self._stages) - 1, unseen)
         self._unseen, self.classes = unseen, [*self.classes, *names]
 
     def _refit(self, unseen: Tensor) -> nn.Module:

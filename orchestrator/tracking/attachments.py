@@ -1,5 +1,6 @@
 """The files on a finished fold's runs: its report, its settings and each seed's model."""
 
+import filecmp
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,16 +17,17 @@ SETTINGS = "settings.json"
 def attach(client: Any, folder: StudyFolder, fold: str, result: FoldResult, runs: Sequence[Any]) -> None:
     """`runs` are the fold's parent and final runs. A tag says what each has, so nothing is sent twice."""
     contents = digest([model.split("?")[0].rpartition("/")[2] for model in result.models])
+    models = {run.path: run.model for run in folder.runs(fold, result.series)}
+    for run in runs:
+        if model := models.get(run.data.tags["record"]):
+            _attach_model(client, run, folder.store, model, sent=run.data.tags.get("attached") == contents)
     runs = [run for run in runs if run.data.tags.get("attached") != contents]
     if not runs:
         return
-    models = {run.path: run.model for run in folder.runs(fold, result.series)}
     with tempfile.TemporaryDirectory() as shared:
         write_files(folder, fold, result, Path(shared))
         for run in runs:
             client.log_artifacts(run.info.run_id, shared)
-            if model := models.get(run.data.tags["record"]):
-                _attach_model(client, run, folder.store, model)
             client.set_tag(run.info.run_id, "attached", contents)
 
 
@@ -38,11 +40,17 @@ def write_files(folder: StudyFolder, fold: str, result: FoldResult, out: Path) -
     (out / SETTINGS).write_text(replay.model_dump_json(indent=1), encoding="utf-8")
 
 
-def _attach_model(client: Any, run: Any, store: Store, model: str) -> None:
+def _attach_model(client: Any, run: Any, store: Store, model: str, *, sent: bool) -> None:
+    """Beside the model, links save the room. They are made anew for a model that has been mended."""
     home, uri = store.local_folder, run.info.artifact_uri
+    beside = uri.startswith(prefix := f"{home.as_uri()}/")
+    if sent and not (beside and store.is_local):
+        return
     for name, size in store.files(model).items():
         file = store.local_path(f"{model}/{name}", size)
-        if uri.startswith(prefix := f"{home.as_uri()}/"):  # beside the model, a link saves the room
-            Store(home).copy(f"{model}/{name}", f"{unquote(uri.removeprefix(prefix))}/model/{name}")
-        else:
+        if not beside:
             client.log_artifact(run.info.run_id, str(file), "model")
+            continue
+        link = f"{unquote(uri.removeprefix(prefix))}/model/{name}"
+        if not ((home / link).exists() and filecmp.cmp(file, home / link)):
+            Store(home).copy(f"{model}/{name}", link)

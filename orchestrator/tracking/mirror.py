@@ -1,35 +1,39 @@
 """One study's records as MLflow runs. Writing a record again changes nothing, so any write can be retried."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from filelock import FileLock
 
 from orchestrator.core.provenance import software
 from orchestrator.core.records import FoldResult, Run, StudyFolder
 from orchestrator.tracking.attachments import attach
-from orchestrator.tracking.database import create_database, insert_runs
+from orchestrator.tracking.database import insert_runs, ready_database
 from orchestrator.tracking.entries import Entry, as_tags, entry_of, milliseconds
 from orchestrator.tracking.library import Metric, MlflowClient, Param, RunTag, ViewType
-from orchestrator.tracking.tracker import DATABASE, sqlite_uri
+from orchestrator.tracking.ownership import OWNER, own_runs, workspace_id
+from orchestrator.tracking.tracker import ARTIFACTS, DATABASE, sqlite_uri
 
 TRAINING_EXPERIMENT = {"mlflow.experimentKind": "custom_model_development"}  # or the UI guesses
 
 
 class Mirror:
-    def __init__(self, folder: StudyFolder, uri: str) -> None:
+    def __init__(self, folder: StudyFolder, uri: str, warn: Callable[[str], None]) -> None:
         self._folder, self._header = folder, folder.read("study")
         home = folder.store.local_folder
         self._is_own_database = uri == sqlite_uri(home / DATABASE)
         # Processes that open a new database together crash in its migration.
         with FileLock(home / ".mlflow.lock"):
-            if self._is_own_database and not (home / DATABASE).exists():
-                create_database(home / DATABASE)
+            if self._is_own_database:
+                ready_database(home / DATABASE, warn)
+            self._owner = {} if self._is_own_database else {OWNER: workspace_id(folder.store)}
             self._client = MlflowClient(uri)
-            served = uri.startswith(("http", "databricks"))
-            self._experiment = self._open_experiment(None if served else (home / "mlflow-artifacts").as_uri())
-        self._runs = {run.data.tags["record"]: run for run in self._existing()}
+            self._experiment = self._open_experiment(_artifacts_beside(uri))
+        ours = own_runs(self._client, folder, self._owner.get(OWNER), list(self._existing()))
+        self._runs = {run.data.tags["record"]: run for run in ours if "record" in run.data.tags}
 
     def _open_experiment(self, artifacts: str | None) -> str:
         name = self._folder.name
@@ -65,7 +69,7 @@ class Mirror:
         if (record := f"fold:{fold}") in self._runs:
             return self._runs[record]
         tags = {**self._fold_tags(fold), **as_tags({"record": record, "kind": "fold", **software()})}
-        return self._run(f"{self._folder.name} {fold}", milliseconds(time.time()), tags)
+        return self._run(f"{self._folder.name} {fold}", milliseconds(time.time()), tags | self._owner)
 
     def set_fold_status(self, fold: str, status: str) -> None:
         parent = self._parent(fold).info
@@ -101,16 +105,19 @@ class Mirror:
     def _send(self, entry: Entry) -> None:
         """The end time comes last, and marks the run as whole."""
         run = self._run(entry.name, entry.started, entry.tags)
+        if run.info.end_time is not None:
+            # It has run again, after a failure or damage. Params cannot change, so it gets a new run.
+            self._client.delete_tag(run.info.run_id, "record")
+            self._client.delete_run(run.info.run_id)
+            del self._runs[entry.tags["record"]]
+            run = self._run(entry.name, entry.started, entry.tags)
         metrics = [
             Metric(key, value, entry.ended, step)
             for key, values in entry.metrics.items()
             for step, value in values.items()
         ]
-        # A run that failed and was tried again has another state.
-        state = {key: entry.tags.get(key, "") for key in ("state", "error")}
-        changed = [RunTag(key, value) for key, value in state.items() if run.data.tags.get(key, "") != value]
         params = [Param(*param) for param in entry.params.items()]
-        self._client.log_batch(run.info.run_id, metrics, params, changed)
+        self._client.log_batch(run.info.run_id, metrics, params)
         self._client.set_terminated(run.info.run_id, entry.status, entry.ended)
 
     def finish_fold(self, fold: str, result: FoldResult) -> None:
@@ -138,3 +145,10 @@ class Mirror:
                 current += [run] * (tags["series"] == result.series)
         self.set_fold_status(fold, "FINISHED")
         attach(self._client, self._folder, fold, result, current)
+
+
+def _artifacts_beside(uri: str) -> str | None:
+    """The files of a SQLite database's runs go beside it. Any other store has a place of its own for them."""
+    if not uri.startswith("sqlite:///"):
+        return None
+    return Path(unquote(uri.removeprefix("sqlite:///"))).absolute().with_name(ARTIFACTS).as_uri()

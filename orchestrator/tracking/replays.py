@@ -6,13 +6,16 @@ from pathlib import Path
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store, redact
 from orchestrator.tracking.attachments import SETTINGS
+from orchestrator.tracking.database import follow_move
 from orchestrator.tracking.library import MlflowClient
-from orchestrator.tracking.tracker import tracking_uri
+from orchestrator.tracking.tracker import DATABASE, tracking_uri
 
 
 def replay_of_run(store: Store, run_id: str) -> bytes:
     uri = tracking_uri(store)
     try:
+        if (own := store.local_folder / DATABASE).exists():
+            follow_move(own)
         with tempfile.TemporaryDirectory() as folder:
             return Path(MlflowClient(uri).download_artifacts(run_id, SETTINGS, folder)).read_bytes()
     except Exception as error:

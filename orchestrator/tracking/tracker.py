@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
+from orchestrator.core.errors import UserError
 from orchestrator.core.records import FoldResult, Run, StudyFolder
 from orchestrator.core.store import Store, redact
 
 if TYPE_CHECKING:
     from orchestrator.tracking.mirror import Mirror
 
-DATABASE = "mlflow.db"
+DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
+USUAL_SCHEMES = ("http", "https", "file", "sqlite", "postgresql", "mysql", "mssql")
 RETRY_SECONDS = 5.0
 SECONDS_BETWEEN_WRITES, RUNS_A_WRITE = 0.1, 500
 SECONDS_TO_STOP = 5.0  # after an interrupt; what is left is logged by the next run
@@ -29,6 +31,23 @@ def tracking_uri(store: Store) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(store.local_folder / DATABASE)
 
 
+def check_tracking_uri() -> None:
+    """A server that is down may come back, but an address of no kind that MLflow knows can never work."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+    scheme, colon, _ = uri.partition(":")
+    if not colon or scheme.split("+")[0].lower() in USUAL_SCHEMES:
+        return
+    from orchestrator.tracking.library import MlflowClient
+
+    try:
+        MlflowClient(uri)  # a plug-in may know it
+    except Exception as error:
+        raise UserError(
+            f"MLflow cannot use MLFLOW_TRACKING_URI={redact(uri)} ({type(error).__name__}). Give an address "
+            "like http://host:5000 or sqlite:///mlflow.db, or unset it to log into the workspace."
+        ) from None
+
+
 class Tracker:
     """A context whose end marks unfinished folds as killed or failed, and waits for the queue."""
 
@@ -38,8 +57,10 @@ class Tracker:
         # On this thread, since two threads that import at once can see half-made modules.
         from orchestrator.tracking.mirror import Mirror
 
+        check_tracking_uri()
         self._uri, self._warn = tracking_uri(folder.store), warn
-        self._connect = lambda: Mirror(folder, self._uri)
+        self._notices: list[str] = []
+        self._connect = lambda: Mirror(folder, self._uri, self._notices.append)
         self._unfinished, self._ending = list(folds), ending
         self._queue: deque[Run | Callable[[Mirror], None]] = deque()
         self._wake, self._closing = threading.Event(), threading.Event()
@@ -57,6 +78,8 @@ class Tracker:
         self._closing.set()
         self._wake.set()
         self._thread.join(SECONDS_TO_STOP if interrupted else None)
+        for notice in self._notices:
+            self._warn(notice)
         if self._queue and self._error:
             self._warn(
                 f"MLflow at {redact(self._uri)} is behind ({self._error}). Everything is in the workspace: "

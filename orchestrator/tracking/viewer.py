@@ -10,7 +10,7 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.lease import Lease
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import MARKER, Store
-from orchestrator.tracking.tracker import Tracker, tracking_uri
+from orchestrator.tracking.tracker import ARTIFACTS, Tracker, tracking_uri
 
 HOST = "127.0.0.1"  # the UI has no authentication
 LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
@@ -58,5 +58,5 @@ def serve(store: Store, port: int) -> NoReturn:
     environment = {**os.environ, **LEAN, "MLFLOW_BACKEND_STORE_URI": tracking_uri(store)}
     options = ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     options += ["--uvicorn-opts", "--no-access-log"]
-    options += ["--default-artifact-root", str(store.local_folder / "mlflow-artifacts")]
+    options += ["--default-artifact-root", str(store.local_folder / ARTIFACTS)]
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], environment)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from orchestrator.core.metrics import Predictions
+from orchestrator.training import heartbeat
 from orchestrator.training.device import Precision, autocast
 from orchestrator.training.parallel import gather, own_share
 from orchestrator.training.pixels import Pixels, ahead
@@ -28,9 +29,12 @@ def extract(network: nn.Module, pixels: Pixels, rows: NDArray[np.int64], precisi
     todo = own if len(own) else rows[:1]
     size = max(EXTRACTION_PIXELS[pixels.device.type] // pixels.size**2, 1)
     batches = ahead(pixels.centred, (todo[i : i + size] for i in range(0, len(todo), size)), pixels.device)
+    parts = []
     with autocast(pixels.device, precision):
-        features = torch.cat([network(images / 255).float() for images in batches])
-    return gather(features[: len(own)], len(rows))
+        for images in batches:
+            parts.append(network(images / 255).float())
+            heartbeat.beat()
+    return gather(torch.cat(parts)[: len(own)], len(rows))
 
 
 @torch.no_grad()

@@ -44,7 +44,7 @@ def test_a_worker_refuses_a_method_that_was_edited_after_the_sweep_began(machine
     sweep = machine.sweep("--study", "eszsl", watched=False, PYTHONPATH=str(checkout))
     sweep.until(lambda: "Estimate" in sweep.said)
     with (checkout / "models/baselines/eszsl.py").open("a") as file:
-        file.write("EDITED = True\n")
+        file.write("Bilinear.scores = None\n")
 
     assert "is not the code that this sweep started with" in sweep.refusal()
     assert not list(machine.workspace.glob("artifacts/eszsl-*"))

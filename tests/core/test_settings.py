@@ -1,6 +1,7 @@
 import pytest
 
 from orchestrator.core.errors import UserError
+from orchestrator.core.spelling import find_setting
 from orchestrator.core.study import Situation
 from search_spaces.dsen import dsen
 
@@ -44,3 +45,35 @@ def test_the_defaults_are_the_papers(dataset, τ):
     paper = {"heads.λ1": 5, "heads.λ2": 1, "heads.α": 0.1, "heads.lr": 1e-3, "finetune.lr": 1e-5, "gate.τ": τ}
     paper |= {"backbone.name": "resnet101.tv_in1k", "backbone.image_size": 448}
     assert {path: settings[path] for path in paper} == paper
+
+
+def test_none_is_a_word_where_a_field_cannot_be_empty():
+    assert STUDY.fix({"finetune.augmentation": "none"}).fixed == {"finetune.augmentation": "none"}
+
+
+FIELDS = ["s.k", "s.K", "s.γ", "s.Γ", "s.λ_g", "s.λ_G", "s.lambda_", "s.λ", "s.a_b", "s.ab", "s.μ", "s.ε"]
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_an_exact_name_wins(name):
+    assert find_setting(name, FIELDS) == name
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("gamma", "γ"), ("Gamma", "Γ"), ("lambda_G", "λ_G"), ("lambdag", "λ_g"), ("µ", "μ"), ("ϵ", "ε")],
+)
+def test_the_closest_spelling_wins(typed, meant):
+    assert find_setting(f"s.{typed}", FIELDS) == f"s.{meant}"
+
+
+def test_a_spelling_that_fits_two_fields_is_refused():
+    with pytest.raises(UserError, match=r"could mean s\.γ or s\.Γ"):
+        find_setting("s.GAMMA", FIELDS)
+
+
+def test_every_greek_letter_can_be_spelled_out():
+    names = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho sigma "
+    names += "tau upsilon phi chi psi omega"
+    fields = [f"s.{letter}" for letter in "αβγδεζηθικλμνξοπρστυφχψω"]
+    assert [find_setting(f"s.{name}", fields) for name in names.split()] == fields

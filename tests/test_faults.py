@@ -1,0 +1,217 @@
+"""Trials that fail or hang, and files that are damaged."""
+
+import json
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mlflow import MlflowClient
+
+from models.backbones import Backbone
+from orchestrator import Sweep
+from orchestrator.cluster import compute
+from orchestrator.core.artifacts import PREDICTIONS, WEIGHTS, find_artifact, write_artifact
+from orchestrator.core.errors import UserError
+from orchestrator.core.records import Result
+from orchestrator.core.store import Store
+from orchestrator.core.study import Method, Study
+from orchestrator.search.execution import Observer
+from orchestrator.serving.model import Model
+from orchestrator.training.stages import EndToEnd, Solved
+from tests.toys import Linear, Projection, toy_study, write_images
+
+TINY = Backbone(name="tiny", image_size=16)
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """The keys of the jobs that have run in this process."""
+    keys, run_pack = [], compute.run_pack
+
+    def noting(store, jobs, *rest):
+        keys.extend(job.key for job in jobs)
+        return run_pack(store, jobs, *rest)
+
+    monkeypatch.setattr(compute, "run_pack", noting)
+    return keys
+
+
+def faulty(fault):
+    return toy_study(Linear(fault=fault, fault_above=0.02), trials=5, seeds=1)
+
+
+def test_trials_that_ran_out_of_memory_run_again(toy_data, new_workspace, monkeypatch, ran):
+    sweep = Sweep(faulty("memory"), toy_data, workspace=new_workspace(), local=True)
+    failed = sweep.run().trials["failed"]
+    monkeypatch.setenv("TOY_RECOVERED", "1")
+    assert sweep.plan().items[0].to_run == failed > 0
+
+    result = sweep.run()
+    assert result.test == replace(sweep, workspace=new_workspace("unbroken")).run().test
+    client = MlflowClient(result.tracking_uri)
+    runs = client.search_runs([client.get_experiment_by_name(result.study).experiment_id])
+    assert [run.info.status for run in runs if run.data.tags.get("round") == "linear"] == ["FINISHED"] * 5
+
+
+@pytest.mark.parametrize("fault", ["nan", "exception"])
+def test_trials_that_failed_by_their_own_settings_do_not(toy_data, workspace, ran, fault):
+    sweep = Sweep(faulty(fault), toy_data, workspace=workspace, local=True)
+    first = sweep.run()
+    ran.clear()
+    assert (sweep.run(), ran) == (first, [])
+    assert first.trials["failed"] > 0
+
+
+class Listener(Observer):
+    def __init__(self):
+        self.warnings, self.errors = [], []
+
+    def warn(self, text):
+        self.warnings.append(text)
+
+    def run_ended(self, study, run):
+        self.errors += filter(None, [run.error])
+
+
+@pytest.mark.parametrize("local", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_trial_that_hangs_is_reported_and_then_fails_alone(toy_data, workspace, local):
+    study = faulty("hang")
+    starts = [{"linear.lr": 0.1}, {"linear.lr": 0.015}]
+    study = replace(study, rounds=[replace(study.rounds[0], starts=starts)], trials=3)
+    sweep = Sweep(study, toy_data, workspace=workspace, local=local, stall_minutes=0.05 if local else 0.3)
+    result = sweep.run(listener := Listener())
+
+    assert (result.trials["failed"], result.trials["complete"]) == (1, 2)
+    assert any("has made no progress" in text and "time.sleep(600)" in text for text in listener.warnings)
+    (error,) = listener.errors
+    assert "time.sleep(600)" in error and "--stall-minutes" in error
+
+
+class Slow(Linear):
+    def recipe(self, model, context):
+        model.register_forward_hook(lambda *_: time.sleep(0.1))
+        return super().recipe(model, context)
+
+
+def test_a_long_trial_that_keeps_stepping_is_left_alone(toy_data, workspace):
+    study = toy_study(Slow(steps=40), trials=0, seeds=1)
+    assert Sweep(study, toy_data, workspace=workspace, local=True, stall_minutes=0.05).run().test["ZSL"] > 0
+
+
+class Blind(Backbone):
+    def network(self, *, pretrained):
+        network = super().network(pretrained=pretrained)
+        network.register_forward_hook(lambda _, __, features: features / 0)
+        return network
+
+
+class Unreachable(Backbone):
+    def network(self, *, pretrained):
+        if pretrained:
+            raise UserError("the hub is down")
+        return super().network(pretrained=False)
+
+
+class Unbuildable(Backbone):
+    def network(self, *, pretrained):
+        raise OSError("the backbone broke")
+
+    def width(self):
+        return 512
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause", "status"),
+    [(Blind, "features are not finite", 1), (Unreachable, "hub is down", 2), (Unbuildable, "broke", 1)],
+)
+def test_a_backbone_that_fails_ends_only_its_own_study(tmp_path, workspace, kind, cause, status):
+    data, backbones = write_images(tmp_path / "images"), {"broken": kind(**dict(TINY)), "sound": TINY}
+    sweeps = [
+        Sweep(
+            Study(Method(name, {"backbone": each, "linear": Linear()})), data, workspace=workspace, local=True
+        )
+        for name, each in backbones.items()
+    ]
+    broken, sound = sweeps[0].run_all([sweep.design() for sweep in sweeps])
+    assert (cause in str(broken), broken.exit_status) == (True, status)
+    assert isinstance(sound, Result)
+
+
+class Nothing(Solved):
+    scores = False
+
+    def build(self, problem):
+        return Projection(problem)
+
+    def solve(self, model, context):
+        pass
+
+
+class ReadsFeatures(Linear, EndToEnd):
+    def recipe(self, model, context):
+        assert context.features.shape == (len(context.labels), context.n_features)
+        recipe = super().recipe(model, context)
+        recipe.phases[0].updates[0].optimizer.add_param_group({"params": context.encoder.parameters()})
+        return recipe
+
+
+@pytest.mark.parametrize("options", [{"local": True}, pytest.param({"workers": 2}, marks=pytest.mark.slow)])
+def test_a_stage_on_images_may_read_features_and_follow_one_without_scores(tmp_path, workspace, options):
+    stages = {"backbone": TINY, "first": Nothing(), "last": ReadsFeatures(steps=3)}
+    study, data = Study(Method("mine", stages), seeds=1), write_images(tmp_path / "images")
+    model = Sweep(study, data, workspace=workspace, **options).run().folds["standard"].model
+    assert len(Model(model).predict([data / "class0/0.png"])) == 1
+
+
+def test_a_result_without_weights_never_replaces_one_with_them(workspace):
+    store, scores = Store(workspace), [(PREDICTIONS, b"answers")]
+    write_artifact(store, "key", scores)
+    assert WEIGHTS not in find_artifact(store, "key").files
+    write_artifact(store, "key", [*scores, (WEIGHTS, b"weights")])
+    write_artifact(store, "key", scores)  # another driver's trial, which began earlier and ends later
+    assert find_artifact(store, "key").path(WEIGHTS).read_bytes() == b"weights"
+
+
+def flip_last_byte(file):
+    content = file.read_bytes()
+    file.write_bytes(content[:-1] + bytes([content[-1] ^ 64]))
+
+
+DAMAGE = {"cut": lambda file: os.truncate(file, 10), "flipped": flip_last_byte, "deleted": Path.unlink}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("name", ["stage0.safetensors", "backbone.safetensors", "model.json"])
+def test_a_damaged_model_is_refused_and_then_mended_by_running_again(tmp_path, workspace, name, damage):
+    data = write_images(tmp_path / "images")
+    study = Study(Method("mine", {"backbone": TINY, "linear": Linear()}), seeds=1)
+    sweep, photos = Sweep(study, data, workspace=workspace, local=True), sorted(data.glob("*/0.png"))
+    folder = Path(sweep.run().folds["standard"].model)
+    expected, content = Model(folder).predict(photos), (folder / name).read_bytes()
+
+    DAMAGE[damage](folder / name)
+    with pytest.raises(UserError, match=r"is damaged|has no model\.json"):
+        Model(folder).predict(photos)
+    assert sweep.run().folds["standard"].model == str(folder)
+    assert Model(folder).predict(photos) == expected
+    assert content in [file.read_bytes() for file in workspace.glob(f"mlflow-artifacts/*/*/model/{name}")]
+
+
+def test_new_classes_are_refused_once_the_text_model_has_changed(tmp_path, workspace, monkeypatch):
+    from orchestrator.serving import inputs
+
+    study = Study(Method("mine", {"backbone": TINY, "linear": Linear()}), seeds=1)
+    result = Sweep(study, write_images(tmp_path / "images"), workspace=workspace, local=True).run()
+    card = Path(result.folds["standard"].model) / "model.json"
+    card.write_text(json.dumps({**json.loads(card.read_text()), "text_model": "words"}))
+    model, new = Model(card.parent), np.array([[0.6, 0.8, 0]])
+    (table := tmp_path / "new.csv").write_text("class\nzebra\n")
+
+    monkeypatch.setattr(inputs, "embed_names", lambda *_: np.concatenate([model.seen_vectors, new]))
+    assert np.array_equal(inputs.read_new_classes(model, table)[1], new)
+    monkeypatch.setattr(inputs, "embed_names", lambda *_: np.concatenate([model.seen_vectors[:, ::-1], new]))
+    with pytest.raises(UserError, match="words is not the one that this model was trained with"):
+        inputs.read_new_classes(model, table)
