@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -9,6 +10,7 @@ import pytest
 from mlflow import MlflowClient
 
 from orchestrator import Sweep
+from orchestrator import sweep as command
 from orchestrator.cluster import compute
 from orchestrator.core.errors import UserError
 from orchestrator.core.records import StudyFolder
@@ -84,6 +86,36 @@ def test_a_raised_budget_continues_as_if_it_had_been_asked_at_once(sweep, new_wo
     fresh = sweep(toy_study(window=2), trials=14, seeds=2, workspace=new_workspace("fresh")).run()
     assert story(continued) == story(fresh)
     assert continued.folds["standard"].seeds == fresh.folds["standard"].seeds
+
+
+def test_a_smaller_budget_leaves_the_larger_result_on_mlflows_parent(sweep):
+    large = sweep(toy_study(Linear(lr=1e-4)), trials=6).run()
+    small = sweep(toy_study(Linear(lr=1e-4)), trials=0, seeds=1).run()
+    assert small.test["H"] < large.test["H"]
+    runs = mlflow_runs(large)[1]
+    (parent,) = [run for run in runs if run.data.tags["kind"] == "fold"]
+    assert (parent.data.metrics["test/H"], parent.data.metrics["seeds"]) == (
+        pytest.approx(large.test["H"]),
+        2,
+    )
+    finals = [run.data.tags for run in runs if run.data.tags["kind"] == "final"]
+    assert {tags["series"] for tags in finals if tags["superseded"] == "false"} == {
+        large.folds["standard"].series
+    }
+
+
+def test_threshold_trials_are_counted_apart(run_main, toy_data, workspace):
+    flags = ["--study", "eszsl", "--data", toy_data, "--workspace", workspace, "--local", "--seeds", 1]
+    plan = json.loads(run_main(command, *flags, "--trials", 0, "--plan", "--json")[1])
+    assert (plan["runs"], plan["threshold_trials"]) == (1 + 1, 2)
+    assert "threshold, no" in run_main(command, *flags, "--plan")[1]
+    _, out, err = run_main(command, *flags, "--trials", 0, "--json")
+    result = json.loads(out)
+    assert result["trials"] == {"complete": 1, "failed": 0, "pruned": 0}
+    assert result["threshold_trials"] == {"complete": 2, "failed": 0, "pruned": 0}
+    assert re.findall(r"^\[(.*?)\]", err, re.MULTILINE) == ["1/2", "threshold 1/2", "threshold 2/2", "2/2"]
+    assert "Training trials: 1 complete" in err
+    assert "Threshold trials, which train nothing: 2" in err
 
 
 def test_who_finishes_first_changes_nothing(sweep, new_workspace, monkeypatch):
@@ -196,7 +228,7 @@ def test_changed_data_or_search_space_is_another_study_and_the_change_is_named(s
     second = sweep(toy_study(), data=data).run()
     assert second.version != first.version
     assert second.test["ZSL"] < first.test["ZSL"]
-    assert narrower.run().trials["complete"] == 8  # though the first trial lies outside that space
+    assert narrower.run().trials["complete"] == 4  # though the first trial lies outside that space
 
 
 @pytest.mark.parametrize(

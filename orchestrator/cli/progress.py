@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
 from typing import Any, Self
 
 from rich.console import Group
@@ -49,6 +50,15 @@ class Clock:
         return f"about {duration(left)} left" if left >= 1 else "little time left"
 
 
+@dataclass
+class Tally:
+    total: int
+    done: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.done} of {self.total}"
+
+
 class Progress(Observer):
     def __init__(self, *, live: bool) -> None:
         # Our own descriptor, as standard error goes to the log file while Ray runs.
@@ -56,7 +66,9 @@ class Progress(Observer):
         self._console = plain_console(file=self._file)
         self._wants_live = live and self._console.is_terminal
         self._live: Live | None = None
-        self._status, self._runs, self._all_runs, self._clock = "Starting", 0, 0, Clock([])
+        self._status, self._clock = "Starting", Clock([])
+        self._runs, self._threshold_trials = Tally(0), Tally(0)
+        self._threshold_rounds: set[tuple[str, str]] = set()  # as study and round
         self._best: dict[str, tuple[float, Run, str]] = {}  # by fold, the most recently improved last
         self._objectives: dict[str, dict[str, str]] = {}  # by study and round
         self._started = time.time()
@@ -70,9 +82,11 @@ class Progress(Observer):
         self._file.close()
 
     def planned(self, designs: Sequence[Design], plans: Sequence[Plan]) -> None:
-        self._clock, self._all_runs = Clock(plans), sum(plan.runs for plan in plans)
+        self._clock, self._runs = Clock(plans), Tally(sum(plan.runs for plan in plans))
+        self._threshold_trials = Tally(sum(plan.threshold_trials for plan in plans))
         for design, plan in zip(designs, plans, strict=True):
             self._objectives[design.name] = {step.name: objective_of(design, step) for step in design.steps}
+            self._threshold_rounds |= {(design.name, step.name) for step in design.steps if step.is_threshold}
             print_estimate(self._console, plan)
         if len(plans) > 1:
             self._console.print(f"In all: {duration(self._clock.total)} of computing.", style="bold")
@@ -92,7 +106,9 @@ class Progress(Observer):
         self._clock.job_ended(job.name)
 
     def run_ended(self, study: str, run: Run) -> None:
-        self._runs += 1
+        is_threshold = run.kind == "trial" and (study, run.round) in self._threshold_rounds
+        tally = self._threshold_trials if is_threshold else self._runs
+        tally.done += 1
         fold, scores = f"{study} {run.fold}" if len(self._objectives) > 1 else run.fold, ""
         if run.kind == "trial" and run.state != "failed":
             objective = self._objectives[study][run.round]
@@ -103,7 +119,8 @@ class Progress(Observer):
             scores = f", val {objective} {score:.1f}" + (f" (best {best[0]:.1f})" if best else "")
         if run.ended < self._started:
             return
-        title = f"[{self._runs}/{self._all_runs}] {fold} {run.round} {run.number}"
+        count = f"{'threshold ' if is_threshold else ''}{tally.done}/{tally.total}"
+        title = f"[{count}] {fold} {run.round} {run.number}"
         if run.state == "failed":
             self._console.print(f"{title} failed: {(run.error or '?').strip().splitlines()[-1]}")
         elif not self._live:
@@ -114,7 +131,10 @@ class Progress(Observer):
 
     def _render(self) -> Group:
         elapsed = duration(time.time() - self._started)
-        lines = [f"{self._status}: {self._runs} of {self._all_runs} runs in {elapsed}, {self._clock}"]
+        done = f"{self._runs} training runs"
+        if self._threshold_trials.total:
+            done += f" and {self._threshold_trials} threshold trials"
+        lines = [f"{self._status}: {done} in {elapsed}, {self._clock}"]
         lines += [
             f"  {fold}: best val {objective} {score:.1f} in {run.round} {run.number}, "
             + show_params(run.params)

@@ -55,7 +55,8 @@ def _print_plan(console: Console, plan: Plan) -> None:
     table = Table("work", "cached", "to run", "searches", box=box.SIMPLE_HEAD)
     for item in plan.items:
         searches = "\n".join(f"{path}: {values}" for path, values in item.searches.items())
-        table.add_row(item.title, str(item.cached), str(item.to_run), searches)
+        title = f"{item.title} (threshold, no training)" if item.is_threshold else item.title
+        table.add_row(title, str(item.cached), str(item.to_run), searches)
     console.print(table)
     for on_images, share in plan.shares.items():
         console.print(f"Jobs on {'images' if on_images else 'features'}: {share}")
@@ -111,9 +112,14 @@ def print_result(console: Console, result: Result) -> None:
     spread = "mean of n seeds ± 95% interval" if result.seeds > 1 else "one seed, so no interval"
     console.print(f"\n{result.study}{variant}: test scores in percent, {spread}", style="bold")
     console.print(table)
-    trials = ", ".join(f"{count} {state}" for state, count in result.trials.items())
-    searched = any(result.trials.values())
-    console.print(f"Chosen by validation {result.objective} (trials: {trials}):" if searched else "Settings:")
+    if any(result.trials.values()):
+        trials = ", ".join(f"{count} {state}" for state, count in result.trials.items())
+        console.print(f"Training trials: {trials}")
+        if thresholds := sum(result.threshold_trials.values()):
+            console.print(f"Threshold trials, which train nothing: {thresholds}")
+        console.print(f"Chosen by validation {result.objective}:")
+    else:
+        console.print("Settings:")
     for name, fold in result.folds.items():
         console.print(f"  {name}: {show_params(fold.params) or 'the defaults'}")
     console.print(f"Features: {result.data['features']}")

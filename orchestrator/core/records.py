@@ -1,14 +1,16 @@
 """What the store keeps about a study. MLflow and reports are views of these records."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from orchestrator.core.budget import Budget, State
+from orchestrator.core.hashing import digest
 from orchestrator.core.metrics import Metrics
 from orchestrator.core.store import Store, slug
 
-State = Literal["complete", "pruned", "failed"]
 Curve = list[dict[str, float]]  # an entry a report: "step", losses, and in a search the validation metrics
 
 
@@ -43,6 +45,24 @@ def winner(runs: Sequence[Run], objective: str) -> Run:
     return max((run for run in runs if run.state == "complete"), key=lambda run: run.metrics[objective])
 
 
+def round_series(name: str, earlier: Mapping[str, Any]) -> str:
+    """The series of a round's trials, given the settings that earlier rounds chose."""
+    return f"{slug(name)}-{digest(earlier)[:6]}"
+
+
+def round_names(header: Mapping[str, Any]) -> list[str]:
+    """The rounds of a stored study, in order."""
+    return [key.removeprefix("round ") for key in header["definition"] if key.startswith("round ")]
+
+
+def shared_stages(seeds: Sequence[Run]) -> list[str]:
+    """The stages of which these final runs used one result."""
+    if len(seeds) < 2:
+        return []
+    first = seeds[0].artifacts
+    return [stage for stage in first if all(run.artifacts[stage] == first[stage] for run in seeds)]
+
+
 class FoldResult(BaseModel):
     params: dict[str, Any]
     val: Metrics
@@ -54,6 +74,7 @@ class FoldResult(BaseModel):
     series: str  # of the final runs
     model: str  # the first seed's model folder: not the best one, which would be a choice on test data
     models: list[str]
+    budget: Budget = Budget()  # release 0.1.0 stored none; `standing_results` works it out
 
 
 class Origin(BaseModel):
@@ -89,7 +110,8 @@ class Result(BaseModel):
     test: Metrics
     interval: dict[str, float | None]
     folds: dict[str, FoldResult]
-    trials: dict[State, int]
+    trials: dict[State, int]  # of the rounds that train, summed over the folds
+    threshold_trials: dict[State, int] = {}
     seeds: int
     method: str
     variant: str | None
@@ -130,25 +152,33 @@ class StudyFolder:
 
     def save_fold(self, fold: str, facts: dict[str, Any]) -> None:
         """A sweep starts on the fold, which is unfinished until it saves a result."""
-        self.write(f"folds/{slug(fold)}", {"name": fold, **facts, "finished": False})
+        self.write(f"folds/{slug(fold)}", {"name": fold, **facts, "started": time.time(), "finished": False})
 
     def fold(self, fold: str) -> dict[str, Any]:
         return self.read(f"folds/{slug(fold)}")
 
     def folds(self) -> list[dict[str, Any]]:
-        return [
-            self.read(f"folds/{name.removesuffix('.json')}")
-            for name in self.store.files(f"{self.path}/folds")
-        ]
+        """The folds that a sweep has begun, in the data's order."""
+        return [facts for name in self.read("study")["folds"] if (facts := self.fold(name))]
 
-    def save_fold_result(self, fold: str, result: FoldResult) -> None:
-        self.write(f"results/{slug(fold)}", result.model_dump())
+    def finish_fold(self, fold: str) -> None:
         self.write(f"folds/{slug(fold)}", {**self.fold(fold), "finished": True})
 
-    def fold_result(self, fold: str) -> FoldResult | None:
-        """The latest, which a sweep with a larger budget replaces when it ends."""
+    def save_fold_results(self, fold: str, results: Sequence[FoldResult]) -> None:
+        """The first is the fold's result. The others ride in its file, so that all change at once."""
+        first, *others = (result.model_dump() for result in results)
+        self.write(f"results/{slug(fold)}", {**first, "other_budgets": others})
+
+    def fold_results(self, fold: str) -> list[FoldResult]:
+        """The results as they were stored. `standing_results` also mends those of release 0.1.0."""
         stored = self.read(f"results/{slug(fold)}")
-        return stored and FoldResult.model_validate(stored)
+        if stored is None:
+            return []
+        return [FoldResult.model_validate(each) for each in [stored, *stored.get("other_budgets", [])]]
+
+    def fold_result(self, fold: str) -> FoldResult | None:
+        """The first of the stored results."""
+        return next(iter(self.fold_results(fold)), None)
 
     def save_proposal(self, fold: str, series: str, number: int, params: dict[str, Any]) -> None:
         self.write(f"runs/{slug(fold)}/{series}/{number}.asked", params)

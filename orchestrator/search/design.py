@@ -8,10 +8,10 @@ from typing import Any
 from orchestrator.core.code import OnCodeChange, Revisions, class_name
 from orchestrator.core.errors import Inapplicable, UserError
 from orchestrator.core.hashing import digest
-from orchestrator.core.records import StudyFolder
+from orchestrator.core.records import StudyFolder, round_series
 from orchestrator.core.space import Distribution, Range
 from orchestrator.core.stage import Threshold
-from orchestrator.core.store import Store, slug
+from orchestrator.core.store import Store
 from orchestrator.core.study import Method, Params, Round, Study
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.folds import Fold, Split
@@ -37,7 +37,7 @@ class Step:
     starts: tuple[Params, ...] = ()
 
     def series(self, earlier: Params) -> str:
-        return f"{slug(self.name)}-{digest(earlier)[:6]}"
+        return round_series(self.name, earlier)
 
 
 def trains_on_images(method: Method) -> bool:
@@ -79,6 +79,8 @@ class Design:
     frozen: bool = False
     chosen: Mapping[str, Params] | None = None  # by fold, for a replay, which searches nothing
     without_preset: Study | None = None  # where there is a preset, the study as it would otherwise be
+    location: str | None = None  # the absolute path of --data; it only labels data sets of one name
+    objective_overridden: bool | None = None  # whether --objective replaced the study's own, if that is known
 
     def __post_init__(self) -> None:
         stages, n_domains = self.study.method.stages, max(len(self.dataset.domains) - 1, 1)

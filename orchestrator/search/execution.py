@@ -1,20 +1,20 @@
 """Running studies as one job, with all their folds side by side."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 
 from orchestrator.cluster.compute import Compute
 from orchestrator.core.lease import Lease
-from orchestrator.core.records import FoldResult, Result, Run, State
-from orchestrator.data.folds import Fold
+from orchestrator.core.records import FoldResult, Result, Run
+from orchestrator.core.standing import record_result, standing_results
+from orchestrator.data.folds import Fold, fold_names
 from orchestrator.runner.jobs import Job
 from orchestrator.runner.scheduler import Scheduler, SweepFailed
 from orchestrator.runner.tasks import Routine
 from orchestrator.search.design import Design
 from orchestrator.search.folds import FoldSearch
 from orchestrator.search.plan import Plan
-from orchestrator.search.summaries import fold_facts, header, result_of
+from orchestrator.search.summaries import fold_facts, header, larger_budget_notes, result_of
 from orchestrator.tracking.tracker import Tracker
 
 
@@ -50,12 +50,13 @@ def execute(
 class _Running:
     def __init__(self, design: Design, scheduler: Scheduler, observer: Observer, stack: ExitStack) -> None:
         self._design, self._scheduler, self._observer = design, scheduler, observer
-        self._trials: Counter[State] = Counter()
         folder = design.folder
         self._lease = stack.enter_context(Lease(folder).held())
-        if folder.read("study") is None:
-            folder.write("study", header(design))
+        folder.write("study", header(design, folder.read("study")))
         for fold in design.folds:
+            # Budgets that have to be worked out from the runs are stored before this sweep adds to them.
+            if earlier := standing_results(folder, fold.name):
+                folder.save_fold_results(fold.name, earlier)
             folder.save_fold(fold.name, fold_facts(design, fold))
         self._tracker = stack.enter_context(
             Tracker(folder, [fold.name for fold in design.folds], observer.warn)
@@ -72,8 +73,14 @@ class _Running:
                 folds[name] = ended
         if failures:
             return failures[0]
-        result = result_of(design, folds, self._trials)
-        design.folder.write("result", result.model_dump())
+        standing = {
+            name: results[0]
+            for name in fold_names(design.dataset)
+            if (results := standing_results(design.folder, name))
+        }
+        design.folder.write("result", result_of(design, standing).model_dump())
+        result = result_of(design, folds)
+        result.notes += larger_budget_notes(folds, standing)
         return result
 
     def _fold(self, fold: Fold) -> Routine[FoldResult | SweepFailed]:
@@ -81,12 +88,10 @@ class _Running:
             result = yield from FoldSearch(self._design, fold, self._scheduler, self._run_ended).run()
         except SweepFailed as failure:
             return failure
-        self._design.folder.save_fold_result(fold.name, result)
-        self._tracker.finish_fold(fold.name, result)
+        self._tracker.finish_fold(fold.name, record_result(self._design.folder, fold.name, result))
         return result
 
     def _run_ended(self, run: Run) -> None:
         self._lease.check()
-        self._trials[run.state] += run.kind == "trial"
         self._tracker.log(run)
         self._observer.run_ended(self._design.name, run)

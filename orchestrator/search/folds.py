@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from orchestrator.core.artifacts import find_artifact, open_artifact
+from orchestrator.core.budget import Budget, Trials
 from orchestrator.core.errors import UserError
 from orchestrator.core.hashing import derive_seed, digest
 from orchestrator.core.metrics import Metrics, Predictions, best_threshold, evaluate, interval, mean_metrics
@@ -54,10 +55,15 @@ class FoldSearch:
 
     def run(self) -> Routine[FoldResult]:
         design, fold, tasks = self._design, self._fold, self._scheduler.tasks
-        params, val = design.given(fold), {}
+        params, val, budget = design.given(fold), {}, Budget()
         for step in design.steps:
-            best = yield from self._round(step, params)
+            trials = yield from self._round(step, params)
+            best, spent = (
+                winner(trials, objective_of(design, step)),
+                Trials.count(run.state for run in trials),
+            )
             params, val = {**params, **best.params}, best.metrics
+            budget = budget.with_round(step.name, spent, is_threshold=step.is_threshold)
 
         series = final_series(design, params)
         stored = {run.number: run for run in design.folder.runs(fold.name, series) if run.state == "complete"}
@@ -84,9 +90,10 @@ class FoldSearch:
             series=series,
             model=models[0],
             models=models,
+            budget=budget.with_seeds(len(finals), design.shared_by_seeds),
         )
 
-    def _round(self, step: Step, earlier: Params) -> Routine[Run]:
+    def _round(self, step: Step, earlier: Params) -> Routine[list[Run]]:
         design, fold, series = self._design, self._fold, step.series(earlier)
         objective, stored = objective_of(design, step), stored_trials(design, fold, step, earlier)
         settings = design.settings(earlier)
@@ -129,7 +136,7 @@ class FoldSearch:
             trial = self._trial(step, earlier, number, params, bars, stored.get(number))
             trials.append(self._scheduler.tasks.start(trial))
         yield from learn(step.budget)
-        return winner(known, objective)
+        return known
 
     def _threshold_space(
         self, step: Step, earlier: Params

@@ -31,6 +31,7 @@ class Item:
     cached: int = 0
     to_run: int = 0
     searches: dict[str, str] = field(default_factory=dict)
+    is_threshold: bool = False  # such a round trains nothing
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Plan:
     data: dict[str, object]
     folds: list[str]
     items: list[Item]
-    runs: int  # trials and seeds, cached ones included
+    runs: int  # training trials and seeds, cached ones included
+    threshold_trials: int
     hardware: Hardware
     shares: dict[bool, Share]  # by whether jobs train on images
     jobs: dict[str, int]  # to run, by stage
@@ -59,7 +61,11 @@ class _Work:
     def __init__(self, design: Design, counted: set[str]) -> None:
         self.design = design
         self.rounds = {
-            step.name: Item(f"round {step.name}", searches={path: _show(v) for path, v in step.space.items()})
+            step.name: Item(
+                f"round {step.name}",
+                searches={path: _show(values) for path, values in step.space.items()},
+                is_threshold=step.is_threshold,
+            )
             for step in design.steps
         }
         self.finals, self.features = Item("final seeds"), Item(f"features, in parts of {PART_ROWS} images")
@@ -166,7 +172,8 @@ def _plan(
         data=design.data,
         folds=[fold.name for fold in design.folds],
         items=[work.features, *items] if work.features.cached + work.features.to_run else items,
-        runs=sum(item.cached + item.to_run for item in items),
+        runs=sum(item.cached + item.to_run for item in items if not item.is_threshold),
+        threshold_trials=sum(item.cached + item.to_run for item in items if item.is_threshold),
         hardware=hardware,
         shares=shares,
         jobs=jobs,

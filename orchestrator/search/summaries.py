@@ -1,15 +1,16 @@
 """The records that describe a study as a whole."""
 
 import time
-from collections import Counter
+from typing import Any
 
+from orchestrator.core.budget import Trials
 from orchestrator.core.code import code_digest
 from orchestrator.core.metrics import interval, mean_metrics
 from orchestrator.core.provenance import software
-from orchestrator.core.records import FoldResult, Origin, Result, State
+from orchestrator.core.records import FoldResult, Origin, Result
 from orchestrator.core.store import redact
 from orchestrator.data.folds import Fold, fold_names
-from orchestrator.search.design import Design
+from orchestrator.search.design import Design, trains_on_images
 from orchestrator.tracking.tracker import tracking_uri
 
 
@@ -43,8 +44,9 @@ def fold_facts(design: Design, fold: Fold) -> dict[str, object]:
     }
 
 
-def header(design: Design) -> dict[str, object]:
-    data = design.data
+def header(design: Design, stored: dict[str, Any] | None) -> dict[str, object]:
+    """What describes a version of a study. Each sweep brings the `stored` header up to date."""
+    data, stored = design.data, stored or {}
     tags = {
         "method": design.study.method.name,
         "variant": _variant(design),
@@ -56,7 +58,9 @@ def header(design: Design) -> dict[str, object]:
         "data.official_features": str(data["official_features"]).lower(),
         "data.notes": " ".join(design.dataset.notes),
     }
-    return {
+    # A field that is set to the value that it had anyway makes no new version, and so no ablation.
+    fixed = {path: value for path, value in design.study.fixed.items() if path in stored.get("fixed", [path])}
+    first_written = {
         "name": design.name,
         "created": time.time(),
         "definition": design.definition,
@@ -67,32 +71,52 @@ def header(design: Design) -> dict[str, object]:
         "layout": data["layout"],
         "folds": fold_names(design.dataset),
     }
+    return {
+        **first_written,
+        **stored,
+        "fixed": fixed,
+        "shrunk": design.shrunk,
+        "fine_tuned": trains_on_images(design.study.method),
+        "objective_overridden": design.objective_overridden,
+        "location": design.location,
+    }
 
 
-def result_of(design: Design, folds: dict[str, FoldResult], trials: Counter[State]) -> Result:
-    by_seed = [mean_metrics(seed) for seed in zip(*(fold.seeds for fold in folds.values()), strict=True)]
+def larger_budget_notes(asked: dict[str, FoldResult], standing: dict[str, FoldResult]) -> list[str]:
+    """Says where reports show another result than the one that this sweep was asked for."""
+    return [
+        f"For fold {name}, reports and MLflow keep the result of a larger budget: {standing[name].budget}."
+        for name, result in asked.items()
+        if (result.series, result.seeds) != (standing[name].series, standing[name].seeds)
+    ]
+
+
+def result_of(design: Design, folds: dict[str, FoldResult]) -> Result:
+    """Where the folds were run with different numbers of seeds, the means are over those that all have."""
+    budgets = [fold.budget for fold in folds.values()]
+    shared = list(dict.fromkeys(stage for budget in budgets for stage in budget.shared_by_seeds))
+    by_seed = [mean_metrics(seed) for seed in zip(*(fold.seeds for fold in folds.values()), strict=False)]
     test, notes = mean_metrics(by_seed), list(design.dataset.notes)
     if len(design.dataset.domains) > 1 and "H" in test:
         notes.append("On domain folds U, S and H are our extension of the protocol, whose own score is ZSL.")
-    if design.preset:
+    if design.shrunk:
         notes.append(f"The {design.preset} preset shrank this study: its scores are not the method's best.")
-    if design.shared_by_seeds:
-        notes.append(
-            f"The seeds share {', '.join(design.shared_by_seeds)}; the interval omits that variation."
-        )
+    if shared:
+        notes.append(f"The seeds share {', '.join(shared)}; the interval omits that variation.")
     return Result(
         study=design.name,
         test=test,
         interval={name: interval([seed[name] for seed in by_seed]) for name in test},
         folds=folds,
-        trials={"complete": trials["complete"], "failed": trials["failed"], "pruned": trials["pruned"]},
-        seeds=design.study.seeds,
+        trials=Trials.sum(budget.training for budget in budgets).by_state(),
+        threshold_trials=Trials.sum(budget.threshold for budget in budgets).by_state(),
+        seeds=len(by_seed),
         method=design.study.method.name,
         variant=_variant(design),
         objective=design.objective,
         preset=design.preset,
         fixed=dict(design.study.fixed),
-        shared_by_seeds=design.shared_by_seeds,
+        shared_by_seeds=shared,
         data=design.data,
         notes=notes,
         version=design.folder.version,
