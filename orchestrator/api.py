@@ -132,6 +132,7 @@ class Sweep:
             source=str(entry.file or entry.name),
             frozen=self.frozen,
             without_preset=self._study(known, has_domains=has_domains, full=True) if self.preset else None,
+            location=str(Path(self.data).expanduser().resolve()) if self.data else None,
         )
 
     def _check_options(self) -> None:
