@@ -92,6 +92,26 @@ def test_rows_share_their_stages_and_those_that_cannot_apply_say_why(command, to
     assert not jobs
 
 
+def test_a_file_in_the_way_of_the_report_is_found_early_and_costs_no_result(
+    command, toy_data, workspace, tmp_path, monkeypatch
+):
+    flags = ["--paper", "dsen", "--rows", "sae", "--table", "5", "--data", toy_data, "--frozen", "--local"]
+    flags += ["--trials", 0, "--seeds", 1, "--json", "--out", tmp_path / "out"]
+    (tmp_path / "out/tables").mkdir(parents=True)
+    (mine := tmp_path / "out/tables/dsen-table-5.tex").write_text("mine")
+    status, _, err = command(*flags)
+    assert (status, mine.name in err, (workspace / "studies").exists()) == (2, True, False)
+
+    mine.unlink()
+    run_pack = compute.run_pack
+    monkeypatch.setattr(compute, "run_pack", lambda *job: mine.write_text("mine") and run_pack(*job))
+    status, out, err = command(*flags)
+    assert (status, mine.read_text(), list(json.loads(out)["studies"])) == (2, "mine", ["sae_toy"])
+
+    mine.unlink()
+    assert command(*flags)[0] == 0  # a job would have written the file again
+
+
 @pytest.fixture
 def earlier(toy_data, new_workspace):
     options = {"frozen": True, "trials": 3, "seeds": 2, "set": SMALL, "local": True}

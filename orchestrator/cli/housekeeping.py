@@ -8,7 +8,7 @@ from rich.table import Column, Table
 
 from orchestrator.cli.console import plain_console
 from orchestrator.housekeeping.cleaning import Leftover
-from orchestrator.housekeeping.inventory import Inventory
+from orchestrator.housekeeping.inventory import Entry, Inventory
 
 LARGEST_SHOWN = 3  # of each kind
 
@@ -23,13 +23,23 @@ def total_size(leftovers: Sequence[Leftover]) -> str:
     return decimal(sum(leftover.bytes for leftover in leftovers))
 
 
+def _trials(entry: Entry) -> str:
+    lines = [f"{entry.trials} training"]
+    if entry.failed_trials:
+        lines.append(f"({entry.failed_trials} failed)")
+    if entry.threshold_trials:
+        lines.append(f"{entry.threshold_trials} threshold")
+    return "\n".join(lines)
+
+
 def print_inventory(inventory: Inventory) -> None:
     console = plain_console()
-    table = _table("study@version", "state", "folds", "trials", "by", "val", "test", "disk")
+    table = _table("study@version", "state", "folds", "trials", "seeds", "by", "val", "test", "disk")
     for each in inventory.studies:
-        progress = each.state, f"{each.folds_done}/{each.folds_begun}", str(each.trials)
+        name = "\n  ".join([f"{each.study}@{each.version}", *each.differs])
+        progress = each.state, f"{each.folds_done}/{each.folds_begun}", _trials(each), str(each.seeds or "-")
         scores = ("-" if score is None else f"{score:.1f}" for score in (each.validation, each.test))
-        table.add_row(f"{each.study}@{each.version}", *progress, each.objective, *scores, decimal(each.bytes))
+        table.add_row(name, *progress, each.objective, *scores, decimal(each.bytes))
     console.print(table if inventory.studies else "There is no study yet.")
     console.print("\nA result that several studies use counts for each; images and frozen features for none.")
     console.print("Folders: " + ", ".join(f"{name} {decimal(n)}" for name, n in inventory.folders.items()))

@@ -13,10 +13,12 @@ from orchestrator.api import Sweep
 from orchestrator.cli.console import plain_console
 from orchestrator.cli.progress import watching
 from orchestrator.cli.summary import print_opener, print_plans, print_result, scores_table
+from orchestrator.core.errors import UserError
 from orchestrator.core.papers import find_paper
 from orchestrator.core.records import Result
 from orchestrator.core.store import Store
-from orchestrator.reports.build import write_report
+from orchestrator.reports.build import check_paper_report, write_report
+from orchestrator.reports.folder import ReportFolder
 from orchestrator.reproduction.paper import Selection, design_rows
 from orchestrator.reproduction.replay import compare, design_replay, read_replay
 from orchestrator.runner.scheduler import SweepFailed
@@ -28,7 +30,15 @@ def _run(sweep: Sweep, designs: Sequence[Design], as_json: bool) -> list[Result 
         return sweep.run_all(designs, progress)
 
 
+def _report_folder(arguments: Namespace, sweep: Sweep) -> Path:
+    if arguments.out:
+        return Path(arguments.out).expanduser()
+    return ReportFolder.first_free(Store(sweep.workspace).local_folder / "reports" / arguments.paper).path
+
+
 def run_paper(arguments: Namespace, sweep: Sweep) -> None:
+    out = _report_folder(arguments, sweep)
+    check_paper_report(out, arguments.paper, arguments.table)
     selection = Selection(find_paper(arguments.paper), arguments.table, arguments.rows, arguments.datasets)
     designs, skipped = design_rows(selection, sweep, dry=arguments.plan)
     for reason in skipped.values():
@@ -40,22 +50,34 @@ def run_paper(arguments: Namespace, sweep: Sweep) -> None:
     results = {name: each for name, each in ended.items() if isinstance(each, Result)}
     failed = {name: str(each) for name, each in ended.items() if name not in results}
     store, console = designs[0].store, plain_console(stderr=arguments.json)
-    out, files = Path(arguments.out or store.local_folder / "reports" / arguments.paper), []
+    files: list[Path] = []
+    problems = [f"{name}: {error}" for name, error in failed.items()]
     if results:
-        folders = [design.folder for design in designs if design.name in results]
-        files = write_report(store, out, studies=folders, paper=arguments.paper, tables=arguments.table)
         console.print("\nTest scores in percent, mean of n seeds ± 95% interval", style="bold")
         console.print(
             scores_table("study", [(name, r.seeds, r.test, r.interval) for name, r in results.items()])
         )
-        console.print(f"Tables and figures: {out}")
+        folders = [design.folder for design in designs if design.name in results]
+        for folder in folders:
+            result, standing = results[folder.name], folder.result()
+            if result.trials["failed"]:
+                console.print(f"{folder.name}: {result.trials['failed']} of its training trials failed.")
+            if standing and standing.test != result.test:
+                console.print(f"{folder.name}: the report keeps the result of a larger budget.")
+        try:
+            files = write_report(store, out, studies=folders, paper=arguments.paper, tables=arguments.table)
+            console.print(f"Tables and figures: {out}")
+        except UserError as error:  # such as a file that appeared while the rows ran
+            problems.append(
+                f"{error}\nThe results are stored, so the same command will only write the report."
+            )
         print_opener(console, next(iter(results.values())))
     if arguments.json:
         studies = {name: result.model_dump() for name, result in results.items()}
         ends = {"studies": studies, "skipped": skipped, "failed": failed}
         print(json.dumps({"paper": arguments.paper, **ends, "report": [str(file) for file in files]}))
-    if failed:
-        raise SweepFailed("\n".join(f"{name}: {error}" for name, error in failed.items()))
+    if problems:
+        raise (SweepFailed if failed else UserError)("\n".join(problems))
 
 
 def run_replay(arguments: Namespace, sweep: Sweep) -> None:

@@ -1,14 +1,13 @@
 """Finding and freeing what no study, report or saved model needs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import PurePosixPath
 
 from orchestrator.core.artifacts import (
     ENCODER,
-    MANIFEST,
     WEIGHTS,
     drop_files,
     find_artifact,
@@ -19,7 +18,14 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.lease import Lease
 from orchestrator.core.records import winner
 from orchestrator.core.store import Store
-from orchestrator.reports.studies import StoredStudy, all_studies
+from orchestrator.housekeeping.ownership import (
+    ArtifactFile,
+    artifact_files,
+    checkpoint_files,
+    progress_record,
+)
+from orchestrator.reports.snapshot import StoredStudy
+from orchestrator.reports.studies import all_studies
 
 CHECKPOINTS = "stale checkpoints"
 ORPHANS = "orphaned attempts"
@@ -32,6 +38,9 @@ class Leftover:
     kind: str
     name: str  # a checkpoint's file, an attempt's folder, or an artifact's key
     bytes: int
+    files: tuple[
+        str, ...
+    ] = ()  # to delete, in this order; weights are dropped through their manifest instead
 
 
 def find_leftovers(store: Store) -> list[Leftover]:
@@ -62,30 +71,38 @@ def _refuse_if_running(studies: Sequence[StoredStudy]) -> None:
 
 
 def _leftovers(store: Store, studies: Sequence[StoredStudy]) -> list[Leftover]:
-    files = store.files("artifacts", hidden=True)
+    files = list(artifact_files(store))
     return [*_checkpoints(store, studies), *_orphans(store, files), *_losers(store, studies, files)]
 
 
 def _checkpoints(store: Store, studies: Sequence[StoredStudy]) -> Iterator[Leftover]:
     """A checkpoint does not name its study, so any unfinished study may be waiting to resume from it."""
     resumable = not all(study.is_finished for study in studies)
-    for name, size in store.files("checkpoints", hidden=True).items():
-        done = find_artifact(store, name.removesuffix(".safetensors"), repair=False)
-        if not resumable or name.startswith(".") or (done and WEIGHTS in done.files):
-            yield Leftover(CHECKPOINTS, f"checkpoints/{name}", size)
+    for file in checkpoint_files(store):
+        if file.key is None:
+            yield Leftover(CHECKPOINTS, file.path, file.bytes, (file.path,))
+            continue
+        done = find_artifact(store, file.key, repair=False)
+        if not resumable or (done and WEIGHTS in done.files):
+            yield Leftover(CHECKPOINTS, file.path, file.bytes, (file.path, progress_record(file.key)))
 
 
-def _orphans(store: Store, files: dict[str, int]) -> Iterator[Leftover]:
-    """Folders of writers that died before their manifest, or whose manifest another writer replaced."""
-    keys = {name.removesuffix(f"/{MANIFEST}") for name in files if name.endswith(f"/{MANIFEST}")}
-    live = {f"{key}/{artifact.attempt}" for key in keys if (artifact := read_artifact(store, key))}
-    sizes: dict[str, int] = {}
-    for name, size in files.items():
-        path = PurePosixPath(name)
-        is_attempt = len(path.parts) > 2 and str(path.parent) not in keys
-        if is_attempt and live.isdisjoint(map(str, path.parents)):
-            sizes[str(path.parent)] = sizes.get(str(path.parent), 0) + size
-    return (Leftover(ORPHANS, f"artifacts/{folder}", size) for folder, size in sizes.items())
+def _leftover(kind: str, name: str, files: Sequence[ArtifactFile]) -> Leftover:
+    manifests_first = sorted(files, key=lambda file: file.attempt is not None)
+    return Leftover(
+        kind, name, sum(file.bytes for file in files), tuple(file.path for file in manifests_first)
+    )
+
+
+def _orphans(store: Store, files: Sequence[ArtifactFile]) -> Iterator[Leftover]:
+    """The files of writers that died before their manifest, or whose manifest another writer replaced."""
+    manifests = [read_artifact(store, file.key) for file in files if file.attempt is None]
+    live = {(artifact.key, artifact.attempt) for artifact in manifests if artifact}
+    attempts: dict[str, list[ArtifactFile]] = {}
+    for file in files:
+        if file.attempt and (file.key, file.attempt) not in live:
+            attempts.setdefault(f"artifacts/{file.key}/{file.attempt}", []).append(file)
+    return (_leftover(ORPHANS, folder, own) for folder, own in attempts.items())
 
 
 def _losing_keys(studies: Sequence[StoredStudy]) -> set[str]:
@@ -96,35 +113,43 @@ def _losing_keys(studies: Sequence[StoredStudy]) -> set[str]:
         for (fold, _), group in groupby(study.folder.runs(), lambda run: (run.fold, run.series)):
             runs = list(group)
             tried.update(key for run in runs for key in run.artifacts.values())
-            # After a sweep with a smaller budget, the chosen trial need not be the best on record.
-            chosen = study.results[fold].params if fold in study.results else {}
-            kept = [run for run in runs if run.kind == "final" or run.params.items() <= chosen.items()]
+            # A result's chosen trial need not be the best on record: a larger search may have been stopped.
+            chosen = [result.params.items() for result in study.standing.get(fold, [])]
+            kept = [
+                run
+                for run in runs
+                if run.kind == "final" or any(run.params.items() <= each for each in chosen)
+            ]
             if any(run.state == "complete" for run in runs):
                 kept.append(winner(runs, study.objective))
             needed.update(key for run in kept for key in run.artifacts.values())
     return tried - needed
 
 
-def _losers(store: Store, studies: Sequence[StoredStudy], files: dict[str, int]) -> Iterator[Leftover]:
+def _losers(
+    store: Store, studies: Sequence[StoredStudy], files: Sequence[ArtifactFile]
+) -> Iterator[Leftover]:
     for key in sorted(_losing_keys(studies)):
         artifact = find_artifact(store, key, repair=False)
         if artifact and (size := sum(artifact.files.get(name, 0) for name in (WEIGHTS, ENCODER))):
             if ENCODER in artifact.files:
                 features = tuned_features_key(key)
-                if taken := sum(each for name, each in files.items() if name.startswith(f"{features}/")):
-                    yield Leftover(LOSING_FEATURES, features, taken)
+                if parts := [file for file in files if file.key.startswith(f"{features}/")]:
+                    yield _leftover(LOSING_FEATURES, features, parts)
             yield Leftover(LOSING_WEIGHTS, key, size)
 
 
 def _free(store: Store, leftover: Leftover) -> None:
     """Manifests change first, so an interrupted cleaning leaves nothing that looks damaged."""
-    if leftover.kind == CHECKPOINTS:
-        store.delete(leftover.name)
-    elif leftover.kind == ORPHANS:
-        store.delete_folder(leftover.name)
-    elif leftover.kind == LOSING_FEATURES:
-        for part in store.folders(folder := f"artifacts/{leftover.name}"):
-            store.delete(f"{folder}/{part}/{MANIFEST}")
-        store.delete_folder(folder)
-    elif artifact := read_artifact(store, leftover.name):
+    if leftover.kind == LOSING_WEIGHTS and (artifact := read_artifact(store, leftover.name)):
         drop_files(artifact, [WEIGHTS, ENCODER])
+    for name in leftover.files:
+        store.delete(name)
+        _remove_empty_folders(store, name)
+
+
+def _remove_empty_folders(store: Store, deleted: str) -> None:
+    """Those that held the file, below the workspace's top folders. One that holds anything else stays."""
+    with suppress(OSError):
+        for folder in PurePosixPath(deleted).parents[:-2]:
+            (store.local_folder / folder).rmdir()

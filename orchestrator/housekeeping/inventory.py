@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from orchestrator.core.artifacts import tuned_features_key
 from orchestrator.core.records import Run
 from orchestrator.core.store import Store, slug
-from orchestrator.reports.studies import StoredStudy, all_studies
+from orchestrator.reports.snapshot import StoredStudy
+from orchestrator.reports.studies import all_studies
+from orchestrator.reports.versions import precedence
 
 
 @dataclass(frozen=True)
@@ -15,10 +17,14 @@ class Entry:
     study: str
     version: str
     data: str
+    differs: list[str]  # what sets it apart from the study's headline and from data of the same name
     state: str
     folds_done: int
     folds_begun: int
-    trials: int
+    trials: int  # that train, on record in all folds
+    failed_trials: int  # among those
+    threshold_trials: int
+    seeds: int  # behind `test`
     objective: str
     validation: float | None  # the mean over folds of the chosen trial's score, or of the best so far
     test: float | None  # the mean over seeds and folds, once every fold that was begun has a result
@@ -45,14 +51,20 @@ def _entry(study: StoredStudy, artifact_sizes: Counter[str]) -> Entry:
     keys = {key for run in runs for key in run.artifacts.values()}
     keys |= {tuned_features_key(key) for key in keys}
     seeds = study.seed_means(list(study.facts), study.objective)
+    trials = [run for run in runs if run.kind == "trial"]
+    training = [run for run in trials if study.header["threshold"] not in run.params]
     return Entry(
         study=study.name,
         version=folder.version,
         data=study.dataset,
+        differs=study.distinctions,
         state=study.state,
         folds_done=len(study.results),
         folds_begun=len(study.facts),
-        trials=sum(run.kind == "trial" for run in runs),
+        trials=len(training),
+        failed_trials=sum(run.state == "failed" for run in training),
+        threshold_trials=len(trials) - len(training),
+        seeds=len(seeds),
         objective=study.objective,
         validation=_validation(study, runs),
         test=statistics.fmean(seeds) if seeds else None,
@@ -69,7 +81,9 @@ def _sizes(store: Store, folder: str) -> Counter[str]:
 
 
 def take_inventory(store: Store) -> Inventory:
-    studies = sorted(all_studies(store), key=lambda study: slug(study.name))
+    studies = sorted(
+        all_studies(store), key=lambda study: (slug(study.name), study.data_title, precedence(study))
+    )
     sizes = {folder: _sizes(store, folder) for folder in store.folders("")}
     entries = [_entry(study, sizes.get("artifacts", Counter())) for study in studies]
     return Inventory(entries, {folder: each.total() for folder, each in sizes.items()})

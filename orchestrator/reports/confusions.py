@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.reports.sheets import Column, Sheet
-from orchestrator.reports.studies import StoredStudy
+from orchestrator.reports.snapshot import StoredStudy
 
 COMMONEST = 10
 

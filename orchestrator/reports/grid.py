@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from orchestrator.core.budget import Budget
 from orchestrator.reports.sheets import Cell, Column, Estimate, Sheet
-from orchestrator.reports.studies import AREA, ORACLE, StoredStudy
+from orchestrator.reports.snapshot import AREA, ORACLE, StoredStudy
 
 METRIC_TITLES = {"H_plain": "H, no offset", ORACLE: "H, oracle", AREA: "S-U area"}
 ORACLE_NOTE = "The oracle H takes the threshold that is best on the test data: an upper bound, not a result."
@@ -37,8 +38,42 @@ class Line:
         plain = study.seed_means(place.folds, f"{place.metric}_plain") if self.plain else []
         return plain or study.seed_means(place.folds, place.metric)
 
+    def cell(self, place: Place) -> Cell:
+        if not (values := self.values(place)):
+            return Cell()
+        results = self.studies[place.data].results
+        return Cell(Estimate.of(values), budgets=tuple(results[fold].budget for fold in place.folds))
+
+    def trials(self) -> str:
+        """The search behind the line, for each data set where they differ. Empty if it has no result."""
+        texts = {
+            study.data_title: describe_trials([result.budget for result in study.results.values()])
+            for study in self.studies.values()
+            if study.results
+        }
+        if len(set(texts.values())) == 1:
+            return next(iter(texts.values()))
+        return "; ".join(f"{data}: {text}" for data, text in texts.items())
+
     def splits(self, place: Place) -> list[str]:
         return [self.studies[place.data].facts[fold]["test_split"] for fold in place.folds]
+
+
+def describe_trials(budgets: Sequence[Budget]) -> str:
+    """The trials behind some folds' results, such as "20 + 4 training (1 failed), 20 threshold"."""
+    by_round = zip(*(budget.trials_by_round for budget in budgets), strict=False)
+    counts = " + ".join(map(_span, by_round))
+    text = f"{counts} training" if counts else "none"
+    if failed := sum(budget.training.failed for budget in budgets):
+        text += f" ({failed} failed)"
+    if any(thresholds := [budget.threshold.total for budget in budgets]):
+        text += f", {_span(thresholds)} threshold"
+    return text
+
+
+def _span(counts: Sequence[int]) -> str:
+    """Folds may have been run at different budgets."""
+    return str(counts[0]) if min(counts) == max(counts) else f"{min(counts)} to {max(counts)}"
 
 
 def metric_title(metric: str) -> str:
@@ -54,9 +89,10 @@ def fold_places(group: str, data: Hashable, folds: tuple[str, ...], metric: str)
 def score_sheet(
     name: str, title: str, lines: Sequence[Line], places: Sequence[Place], notes: Sequence[str]
 ) -> Sheet:
-    rows = [(line.title, [Cell(Estimate.of(line.values(place))) for place in places]) for line in lines]
+    rows = [(line.title, [line.cell(place) for place in places]) for line in lines]
     oracle = [ORACLE_NOTE] * any(place.metric == ORACLE for place in places)
-    return Sheet(name, title, "Method", [place.column for place in places], rows, [*oracle, *notes])
+    columns, trials = [place.column for place in places], [line.trials() for line in lines]
+    return Sheet(name, title, "Method", columns, rows, [*oracle, *notes], trials)
 
 
 def difference_sheets(name: str, title: str, lines: Sequence[Line], places: Sequence[Place]) -> list[Sheet]:
@@ -75,7 +111,9 @@ def difference_sheets(name: str, title: str, lines: Sequence[Line], places: Sequ
 
     rows = [(line.title, [cell(line, place) for place in places]) for line in others]
     columns, heading = [place.column for place in places], f"{title}: each row minus {reference.title}"
-    return [Sheet(f"{name}-differences", heading, "Method", columns, rows, [PAIRING_NOTE])]
+    notes = [PAIRING_NOTE, f"The trials of {reference.title}: {reference.trials()}."]
+    trials = [line.trials() for line in others]
+    return [Sheet(f"{name}-differences", heading, "Method", columns, rows, notes, trials)]
 
 
 def studies_in(lines: Iterable[Line]) -> list[StoredStudy]:

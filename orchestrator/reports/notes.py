@@ -3,15 +3,20 @@
 from collections.abc import Callable, Sequence
 
 from orchestrator.reports.sheets import Column, Sheet
-from orchestrator.reports.studies import StoredStudy, by_dataset, started_folds, titles
+from orchestrator.reports.snapshot import StoredStudy, by_dataset, started_folds
+
+
+def _name(study: StoredStudy, among: Sequence[StoredStudy]) -> str:
+    """Its data is named only where a table has several data sets."""
+    return study.title if len(by_dataset(among)) == 1 else study.full_title
 
 
 def grouped(studies: Sequence[StoredStudy], remark: Callable[[StoredStudy], str | None]) -> list[str]:
     """Each different remark once, with the studies that it is about unless that is all of them."""
     about: dict[str, list[str]] = {}
-    for study, title in titles(studies).items():
+    for study in studies:
         if text := remark(study):
-            about.setdefault(text, []).append(title)
+            about.setdefault(text, []).append(_name(study, studies))
     return [
         text if len(names) == len(studies) else f"{text.removesuffix('.')} ({', '.join(names)})."
         for text, names in about.items()
@@ -40,7 +45,13 @@ def _data_notes(dataset: str, studies: Sequence[StoredStudy]) -> list[str]:
 
 def _shrunk(study: StoredStudy) -> str | None:
     preset = study.tags.get("preset")
-    return preset and f"The {preset} preset shrank the study, so its scores are not the method's best."
+    if study.shrunk is None:
+        return (
+            f"The study ran with the {preset} preset; run it again to record whether that changed anything."
+        )
+    if not study.shrunk:
+        return None
+    return f"The {preset} preset shrank the study, so its scores are not the method's best."
 
 
 def _selection(study: StoredStudy) -> str:
@@ -59,24 +70,29 @@ def study_notes(studies: Sequence[StoredStudy]) -> list[str]:
         _shrunk,
         _selection,
     ]
-    unfinished = [f"{title} is {s.state}" for s, title in titles(studies).items() if s.state != "finished"]
+    versions = [study.label + _name(study, studies).removeprefix(study.name) for study in studies]
+    unfinished = [
+        f"{_name(study, studies)} is {study.state}" for study in studies if study.state != "finished"
+    ]
     return [
         *(note for dataset, group in by_dataset(studies).items() for note in _data_notes(dataset, group)),
         *(note for remark in remarks for note in grouped(studies, remark)),
         *([f"Only finished folds count: {', '.join(unfinished)}."] if unfinished else []),
-        f"Versions: {', '.join(study.label for study in studies)}.",
+        f"Versions: {', '.join(versions)}.",
     ]
 
 
 def sources_sheet(studies: Sequence[StoredStudy], stored: Sequence[StoredStudy]) -> Sheet:
-    """The version of each study that is used, beside any others among the `stored` ones."""
-    rows = []
+    """The version of each study that is used, beside those of the `stored` ones that are not."""
+    rows, shown = [], {study.label for study in studies}
     for study in studies:
         others = [
-            each.folder.version for each in stored if each.name == study.name and each.label != study.label
+            each.folder.version
+            for each in stored
+            if (each.name, each.data_title) == (study.name, study.data_title) and each.label not in shown
         ]
-        cells = [study.folder.version, study.state, study.dataset, study.tags["data.features"]]
+        cells = [study.folder.version, study.state, study.data_title, study.tags["data.features"]]
         cells += [", ".join(study.results) or "none", _sharing(study), ", ".join(others) or "none"]
-        rows.append((study.name, cells))
+        rows.append((study.title, cells))
     headings = ("Version", "State", "Data", "Features", "Folds with results", "Seeds share", "Other versions")
     return Sheet("sources", "The studies in this report", "Study", [Column(each) for each in headings], rows)

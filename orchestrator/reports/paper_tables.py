@@ -16,8 +16,9 @@ from orchestrator.reports.grid import (
 )
 from orchestrator.reports.notes import study_notes
 from orchestrator.reports.protocol import departure, has_papers_data
-from orchestrator.reports.sheets import Cell, Column, Estimate, Sheet
-from orchestrator.reports.studies import ORACLE, StoredStudy, newest, started_folds
+from orchestrator.reports.sheets import Cell, Column, Sheet
+from orchestrator.reports.snapshot import ORACLE, StoredStudy, started_folds
+from orchestrator.reports.versions import precedence
 
 
 class Data(NamedTuple):
@@ -26,10 +27,14 @@ class Data(NamedTuple):
 
 
 def study_of(method: str | None, studies: Sequence[StoredStudy]) -> StoredStudy | None:
-    """Among studies on one data set. One that is named for the method goes before other studies of it."""
+    """The method's headline among studies on one data set."""
+    return min(_candidates(method, studies), key=precedence, default=None)
+
+
+def _candidates(method: str | None, studies: Sequence[StoredStudy]) -> list[StoredStudy]:
+    """A study that is named for the method goes before other studies of it."""
     named = [study for study in studies if study.name == f"{method}_{study.dataset}"]
-    candidates = named or [study for study in studies if study.method == method]
-    return newest(candidates) if candidates else None
+    return named or [study for study in studies if study.method == method]
 
 
 class PaperTable:
@@ -38,14 +43,24 @@ class PaperTable:
         self.name, self.title = f"{name}-table-{number}", f"{name.upper()}, Table {number}"
         groups: dict[Hashable, list[StoredStudy]] = {}
         for study in studies:
-            data = Data(study.dataset, has_papers_data(paper, study))
+            is_papers = has_papers_data(paper, study)
+            data = Data(study.dataset if is_papers else study.data_title, is_papers)
             if not data.is_papers or data.name in self.table.datasets:
                 groups.setdefault(data, []).append(study)
         self.lines = [
-            Line(row.title, {d: s for d in groups if (s := study_of(row.method, groups[d]))}, row.plain)
+            Line(row.title, {d: s for d in groups if (s := self._study_in(row, groups[d]))}, row.plain)
             for row in self.table.rows
         ]
         self.studies = studies_in(self.lines)
+
+    def _study_in(self, row: Row, studies: Sequence[StoredStudy]) -> StoredStudy | None:
+        """The method's headline, unless only another version follows the paper's protocol for the row."""
+        faithful = [
+            study
+            for study in _candidates(row.method, studies)
+            if study.results and has_papers_data(self.paper, study) and not departure(self.paper, row, study)
+        ]
+        return study_of(row.method, faithful or studies)
 
     def sheets(self) -> list[Sheet]:
         table, places = self.table, self._places(self.table.metrics)
@@ -56,7 +71,15 @@ class PaperTable:
         ]
         columns, title = [place.column for place in places], f"{self.title}: {table.title}"
         return [
-            Sheet(self.name, title, "Method", columns, rows, self._notes()),
+            Sheet(
+                self.name,
+                title,
+                "Method",
+                columns,
+                rows,
+                self._notes(),
+                [line.trials() for line in self.lines],
+            ),
             *difference_sheets(self.name, self.title, self.lines, ours),
             *self._calibrated(),
         ]
@@ -96,12 +119,12 @@ class PaperTable:
         return places
 
     def _cell(self, row: Row, line: Line, place: Place) -> Cell:
-        ours, study = Estimate.of(line.values(place)), line.studies.get(place.data)
+        ours, study = line.cell(place), line.studies.get(place.data)
         assert isinstance(place.data, Data)
         if not place.data.is_papers:
-            return Cell(ours)
+            return ours
         fold = place.folds[0] if len(place.folds) == 1 else MEAN
-        return Cell(
+        return replace(
             ours,
             quoted=row.published.get((fold if self.table.folds else place.data.name, place.metric)),
             comparable=study is not None and not departure(self.paper, row, study),
@@ -117,7 +140,7 @@ class PaperTable:
         for row, line in zip(table.rows, self.lines, strict=True):
             for study in line.studies.values():
                 if has_papers_data(self.paper, study) and (reason := departure(self.paper, row, study)):
-                    reasons.setdefault(reason, []).append(study.name)
+                    reasons.setdefault(reason, []).append(study.full_title)
         notes += [f"No gap is shown where {reason}: {', '.join(names)}." for reason, names in reasons.items()]
         if _has_thresholds(table):
             gated = ", ".join(row.title for row in table.rows if not row.plain)

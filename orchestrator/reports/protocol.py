@@ -3,7 +3,7 @@
 import re
 
 from orchestrator.core.papers import Paper, Row
-from orchestrator.reports.studies import StoredStudy
+from orchestrator.reports.snapshot import StoredStudy
 
 
 def has_papers_data(paper: Paper, study: StoredStudy) -> bool:
@@ -14,8 +14,8 @@ def has_papers_data(paper: Paper, study: StoredStudy) -> bool:
 
 def departure(paper: Paper, row: Row, study: StoredStudy) -> str | None:
     """How a study on the paper's data leaves the protocol of the row, if it does."""
-    if preset := study.tags.get("preset"):
-        return f"it ran with the {preset} preset"
+    if study.shrunk is not False:
+        return f"it ran with the {study.tags['preset']} preset"
     if study.fine_tuned != row.fine_tuned:
         return f"the paper's backbone is {'fine-tuned' if row.fine_tuned else 'frozen'} and ours is not"
     own_backbone = rf"{paper.backbone}(\.\w+)? at {paper.image_size} px"
@@ -23,4 +23,4 @@ def departure(paper: Paper, row: Row, study: StoredStudy) -> str | None:
         own_backbone, study.tags["data.features"]
     ):
         return f"its features are not those of {paper.backbone} at {paper.image_size} px"
-    return "settings were given and not searched" if study.fixed else None
+    return "settings were given and not searched" if study.fixed or study.is_replay else None

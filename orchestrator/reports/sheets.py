@@ -2,14 +2,19 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
+from orchestrator.core.budget import Budget
 from orchestrator.core.metrics import interval
 
 Part = Literal["text", "ours", "missing", "quoted", "gap"]
 MISSING = "—"
+TRIALS_NOTE = (
+    "Trials are counted for one fold, round by round, and failed ones over all folds. "
+    "Threshold trials train nothing."
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Cell:
     comparable: bool = False  # whether the two share their data and protocol
     signed: bool = False
     quoted_only: bool = False  # in a column where nothing of ours was run
+    budgets: tuple[Budget, ...] = ()  # of the folds behind `ours`
 
     @property
     def gap(self) -> float | None:
@@ -78,6 +84,15 @@ class Sheet:
     columns: Sequence[Column]
     rows: Sequence[tuple[str, Sequence[Cell | str]]]
     notes: Sequence[str] = ()
+    trials: Sequence[str] = ()  # the search behind each row, in words; empty for a sheet that states none
+
+    def with_trials_column(self) -> "Sheet":
+        """The sheet as it is printed. A spreadsheet has each cell's budget as numbers instead."""
+        if not any(self.trials):
+            return self
+        rows = [(title, [*cells, text]) for (title, cells), text in zip(self.rows, self.trials, strict=True)]
+        columns, notes = [*self.columns, Column("Trials")], [TRIALS_NOTE, *self.notes]
+        return replace(self, columns=columns, rows=rows, notes=notes, trials=())
 
     @property
     def groups(self) -> list[tuple[str, int]]:

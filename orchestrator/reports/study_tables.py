@@ -6,18 +6,18 @@ from orchestrator.core.store import slug
 from orchestrator.reports.grid import Line, Place, difference_sheets, fold_places, metric_title, score_sheet
 from orchestrator.reports.notes import study_notes
 from orchestrator.reports.sheets import Column, Sheet
-from orchestrator.reports.studies import AREA, ORACLE, StoredStudy, started_folds, titles
+from orchestrator.reports.snapshot import AREA, ORACLE, StoredStudy, started_folds
 
 METRICS = ("U", "S", "H", "ZSL", "H_plain", AREA, ORACLE)
 
 
 def _lines(studies: Sequence[StoredStudy]) -> list[Line]:
-    return [Line(title, {study.dataset: study}) for study, title in titles(studies).items()]
+    return [Line(study.title, {study.data_title: study}) for study in studies]
 
 
 def _metric_places(studies: Sequence[StoredStudy]) -> list[Place]:
     """The objectives, and every other metric that some study has."""
-    dataset, folds = studies[0].dataset, started_folds(studies)
+    dataset, folds = studies[0].data_title, started_folds(studies)
     return [
         Place(Column(metric_title(metric)), dataset, folds, metric)
         for metric in METRICS
@@ -32,6 +32,7 @@ def scores_sheet(name: str, title: str, studies: Sequence[StoredStudy]) -> Sheet
 def study_sheets(dataset: str, studies: Sequence[StoredStudy]) -> list[Sheet]:
     """Differences are from the first study that has a result."""
     name, title, folds = f"{slug(dataset)}-scores", f"Scores on {dataset}", started_folds(studies)
+    studies = [row for study in studies for row in (study, *study.at_other_budgets())]
     lines = _lines(studies)
     first = next((line for line in lines if line.studies[dataset].results), lines[0])
     against_first = [*(line for line in lines if line is not first), first]

@@ -6,7 +6,14 @@ import pytest
 
 from orchestrator import workspace as command
 from orchestrator.cluster import compute
-from orchestrator.core.artifacts import ENCODER, WEIGHTS, find_artifact, tuned_features_key, write_artifact
+from orchestrator.core.artifacts import (
+    ENCODER,
+    WEIGHTS,
+    find_artifact,
+    make_key,
+    tuned_features_key,
+    write_artifact,
+)
 from orchestrator.core.errors import UserError
 from orchestrator.core.lease import Lease
 from orchestrator.core.records import winner
@@ -16,6 +23,7 @@ from orchestrator.reports.studies import choose_studies
 from tests.reports.stored import FOLDS, HOSTILE_STUDY, study
 
 CHAINED = study(HOSTILE_STUDY, chained=True)
+UNRECORDED = make_key("linear", "of no run")
 
 
 @pytest.fixture
@@ -86,7 +94,7 @@ def test_a_cleaned_study_reruns_without_training_and_grows_like_any_other(
     )
     assert finished.sweep(CHAINED, store, folds=FOLDS[:1], trials=4).test == finished.results["hostile"].test
     assert not jobs
-    assert finished.sweep(CHAINED, store, folds=FOLDS[:1], trials=5).trials["complete"] == 10
+    assert finished.sweep(CHAINED, store, folds=FOLDS[:1], trials=5).trials["complete"] == 5
     assert jobs
 
 
@@ -105,25 +113,67 @@ def test_orphans_and_a_losing_backbones_features_go_and_live_artifacts_stay(stor
     replaced = find_artifact(store, key).location("").rstrip("/")
     write_artifact(store, key, [(WEIGHTS, b"w"), (ENCODER, b"e")])
     write_artifact(store, f"{tuned_features_key(key)}/00000", [("features.npy", b"f")])
-    write_artifact(store, "unrecorded", [(WEIGHTS, b"w")])
-    store.write("artifacts/features-x/00001/dead/.features.npy.1234", b"half")
-    assert names(store, cleaning.ORPHANS) == {replaced, "artifacts/features-x/00001/dead"}
+    write_artifact(store, UNRECORDED, [(WEIGHTS, b"w")])
+    dead = f"artifacts/{make_key('features', 'dead')}/00001/0a1b2c3d"
+    store.write(f"{dead}/.features.npy.4e5f6a7b", b"half")
+    assert names(store, cleaning.ORPHANS) == {replaced, dead}
     free(store, find_leftovers(store))
-    assert not store.files(f"artifacts/{tuned_features_key(key)}")
+    assert tuned_features_key(key) not in store.folders("artifacts")
     assert find_artifact(store, key).files == {}
-    assert find_artifact(store, "unrecorded").files == {WEIGHTS: 1}
+    assert find_artifact(store, UNRECORDED).files == {WEIGHTS: 1}
     assert not find_leftovers(store)
+
+
+def test_the_users_files_stay_wherever_they_are(store, chained):
+    key = losers(chained)[0].artifacts["jitter"]
+    orphan = find_artifact(store, key).location("")
+    live = write_artifact(store, key, [(WEIGHTS, b"w"), (ENCODER, b"e")])
+    features = write_artifact(store, f"{tuned_features_key(key)}/00000", [("features.npy", b"f")])
+    theirs = [
+        "checkpoints/epoch90.pt",
+        "checkpoints/.gitkeep",
+        "checkpoints/best.safetensors",
+        f"checkpoints/{make_key('model', 'named by a hash too')}.safetensors",
+        f"checkpoints/old/{key}.safetensors",
+        "artifacts/plots/manifest.json",
+        f"artifacts/mine/0a1b2c3d/{WEIGHTS}",
+        f"artifacts/{key}/backup/{WEIGHTS}",
+        f"artifacts/{key}/20240131/{WEIGHTS}",
+        f"artifacts/{tuned_features_key(key)}/notes.txt",
+        f"{orphan}notes.txt",
+        f"{orphan}copy/{WEIGHTS}",
+        live.location("mine.safetensors"),
+        features.location("tsne.npy"),
+        f"{chained.folder.path}/folds/notes.txt",
+    ]
+    for name in theirs:
+        store.write(name, b"mine")
+    free(store, find_leftovers(store))
+    assert [name for name in theirs if store.read(name) != b"mine"] == []
+    ours = [f"{orphan}{WEIGHTS}", live.location(WEIGHTS), features.location("features.npy")]
+    assert [store.size(name) for name in ours] == [None] * 3
+    assert not find_leftovers(store)
+    assert [facts["name"] for facts in chained.folder.folds()] == FOLDS[:1]
+
+
+def test_a_smaller_budget_does_not_make_the_larger_ones_winner_a_loser(finished, store, chained):
+    finished.sweep(CHAINED, store, folds=FOLDS[:1], trials=0)
+    best = winner([run for run in chained.folder.runs() if run.round == "linear"], "H")
+    assert best.number > 0
+    assert best.artifacts["jitter"] not in names(store, cleaning.LOSING_WEIGHTS)
 
 
 def test_a_checkpoint_stays_while_a_stopped_study_might_resume_from_it(store, chained):
     done = f"checkpoints/{chained.finals['photo'][0].artifacts['linear']}.safetensors"
-    for name in (done, "checkpoints/linear-half.safetensors"):
+    half = f"checkpoints/{UNRECORDED}.safetensors"
+    for name in (done, half):
         store.write(name, b"state")
+    store.write_json(f"progress/{UNRECORDED}.json", 0.5)
     approved = find_leftovers(store)
-    assert names(store, cleaning.CHECKPOINTS) == {done, "checkpoints/linear-half.safetensors"}
+    assert names(store, cleaning.CHECKPOINTS) == {done, half}
     chained.folder.save_fold("photo", chained.facts["photo"])  # a sweep starts after the preview, and stops
     free(store, approved)
-    assert list(store.files("checkpoints")) == ["linear-half.safetensors"]
+    assert list(store.files("checkpoints")) == [Path(half).name]
 
 
 def test_nothing_is_cleaned_while_a_sweep_runs(store, chained):

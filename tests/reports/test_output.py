@@ -59,7 +59,7 @@ def report(finished, tmp_path_factory):
     before = finished.store.files("")
     files = write_report(finished.store, out, studies=studies)
     assert finished.store.files("") == before
-    assert sorted(files) == sorted(path for path in out.rglob("*") if path.is_file())
+    assert sorted(files) == sorted(path for path in out.rglob("[!.]*") if path.is_file())
     return out
 
 

@@ -100,6 +100,7 @@ def test_on_other_data_the_papers_values_are_only_quoted(finished):
         ({"data.official_features": "false", "data.features": "resnet101.tv_in1k at 448 px"}, "xlsa17", None),
         ({"data.official_features": "false"}, "xlsa17", "not those of resnet101 at 448 px: s2v_toy"),
         ({"preset": "quick"}, "xlsa17", "quick preset: s2v_toy"),
+        ({"preset": "one that changed nothing"}, "xlsa17", None),
         ({"data.notes": "Not the published split: it has 3 classes."}, "xlsa17", "Not the paper's data"),
         ({}, "table", "Not the paper's data"),
     ],
@@ -107,7 +108,7 @@ def test_on_other_data_the_papers_values_are_only_quoted(finished):
 def test_a_gap_needs_the_papers_data_and_protocol(finished, store, tags, layout, note):
     def as_cub(header):
         header["tags"] |= {"dataset": "cub", "data.official_features": "true", **tags}
-        header["layout"] = layout
+        header["layout"], header["shrunk"] = layout, tags.get("preset") == "quick"
 
     for file in Path(store.address).glob("studies/*/*/study.json"):
         edit_json(file, as_cub)
@@ -140,24 +141,22 @@ def test_a_study_that_lacks_a_fold_has_no_mean(finished):
     ]
 
 
-def test_one_version_is_used_and_named_and_a_running_one_does_not_hide_it(finished, store):
-    old, new = (
-        finished.results["s2v"],
-        finished.sweep(study("s2v", steps=5), store, folds=FOLDS[:1], trials=1),
-    )
-    sheet = paper_sheets(store, "dsen", "5")[""]
-    assert f"s2v_toy@{new.version}" in sheet.notes[-1]
-    assert cell(sheet, "S2V", "toy", "ZSL").ours is None  # the old version's other fold is not borrowed
-    both = study_sheets("toy", choose_studies(store, [f"s2v_toy@{old.version}", "s2v_toy"]))[0]
-    assert [title for title, _ in both.rows] == [f"s2v_toy@{each.version}" for each in (old, new)]
+def test_versions_are_named_lend_no_folds_and_a_running_one_hides_none(finished, store):
+    old = finished.results["s2v"]
+    new = finished.sweep(study("s2v", steps=5), store, folds=FOLDS[:1], trials=5)
+    assert f"s2v_toy@{old.version}" in paper_sheets(store, "dsen", "5")[""].notes[-1]
+    both = study_sheets("toy", choose_studies(store, ["s2v_toy"]))[0]
+    assert cell(both, "s2v_toy", "", "ZSL").ours.mean == pytest.approx(old.test["ZSL"])
+    assert cell(both, "s2v_toy (linear.steps=5)", "", "ZSL").ours is None  # it lacks a fold
+    assert f"s2v_toy@{new.version} (linear.steps=5)" in both.notes[-1]
 
-    (running,) = choose_studies(store, ["s2v_toy"])
+    (running,) = choose_studies(store, [f"s2v_toy@{new.version}"])
     store.delete_folder(f"{running.folder.path}/results")
     with Lease(running.folder).held():
         assert [each.folder.version for each in choose_studies(store, ["s2v_toy"])] == [old.version]
         (sheet,) = study_sheets("toy", choose_studies(store, [running.label]))
     assert [parts(each) for each in sheet.rows[0][1]] == [[("missing", MISSING)]]
-    assert "s2v_toy is running" in " ".join(sheet.notes)
+    assert "s2v_toy (linear.steps=5) is running" in " ".join(sheet.notes)
 
 
 def test_stages_that_seeds_share_are_named(store):

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from orchestrator.reports.figures.plot import Plot, dots, legend_below, legend_label, literal, panels
-from orchestrator.reports.studies import StoredStudy, started_folds
+from orchestrator.reports.snapshot import StoredStudy, started_folds
 
 MIN_SAMPLES = 4
 

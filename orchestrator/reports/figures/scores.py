@@ -7,7 +7,7 @@ import numpy as np
 
 from orchestrator.core.metrics import harmonic_mean
 from orchestrator.reports.figures.plot import Plot, dots, legend_below, legend_label, literal, panels, stroke
-from orchestrator.reports.studies import StoredStudy, started_folds
+from orchestrator.reports.snapshot import StoredStudy, started_folds
 from orchestrator.reports.tested import Floats, Tested
 
 POINTS = 101

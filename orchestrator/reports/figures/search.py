@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from orchestrator.core.records import Run
 from orchestrator.reports.figures.plot import Plot, dots, legend_below, legend_label, literal, panels, stroke
-from orchestrator.reports.studies import StoredStudy
+from orchestrator.reports.snapshot import StoredStudy
 
 MIN_TRIALS = 6  # for an importance
 Trials = dict[str, list[Run]]  # by fold

@@ -72,7 +72,8 @@ def _group_lines(sheet: Sheet) -> list[str]:
     headings, rules, start = [""], "", 2
     for group, width in sheet.groups:
         headings.append(f"\\multicolumn{{{width}}}{{c}}{{{escape(group)}}}")
-        rules += f"\\cmidrule(lr){{{start}-{start + width - 1}}}"
+        if group:
+            rules += f"\\cmidrule(lr){{{start}-{start + width - 1}}}"
         start += width
     return [_line(headings), rules] if rules else []
 

@@ -27,11 +27,20 @@ def records(rows: Iterable[Mapping[str, object]]) -> str:
 
 def _numbers(cell: Cell) -> dict[str, object]:
     mean, n, half = (cell.ours.mean, cell.ours.n, cell.ours.half) if cell.ours else (None, None, None)
-    return {"mean": mean, "n": n, "half_interval_95": half, "quoted": cell.quoted, "gap": cell.gap}
+    numbers = {"mean": mean, "n": n, "half_interval_95": half, "quoted": cell.quoted, "gap": cell.gap}
+    if not cell.budgets:
+        return {**numbers}
+    return {
+        **numbers,
+        "folds": len(cell.budgets),
+        "training_trials": sum(budget.training.total for budget in cell.budgets),
+        "failed_trials": sum(budget.training.failed for budget in cell.budgets),
+        "threshold_trials": sum(budget.threshold.total for budget in cell.budgets),
+    }
 
 
 def table(sheet: Sheet) -> str:
-    """A table of scores has a line for each cell."""
+    """A table of scores has a line for each cell, with the trials of all the cell's folds."""
     if sheet.is_text:
         names = [sheet.corner, *(column.title for column in sheet.columns)]
         return records(dict(zip(names, [title, *cells], strict=True)) for title, cells in sheet.rows)

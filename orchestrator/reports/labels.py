@@ -1,0 +1,135 @@
+"""Names for data sets and for a study's versions, made from what differs between them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from orchestrator.reports.snapshot import StoredStudy
+from orchestrator.reports.versions import rows_of, split_by_data
+
+SETTINGS_SHOWN = 3
+# Naming a backbone changes this field too, and the backbone's own fields already say so.
+IMPLIED_FIELD = ".prefer_shipped"
+
+
+def label_versions(studies: Sequence[StoredStudy]) -> None:
+    """Set `data_title` and `qualifiers` on all of a workspace's studies."""
+    _settle_presets(studies)
+    groups = split_by_data(studies)
+    for group in groups:
+        namesakes = [other for other in groups if other is not group and other[0].dataset == group[0].dataset]
+        for study in group:
+            study.data_title = _data_title(group, namesakes)
+        for name in {study.name for study in group}:
+            _qualify([study for study in group if study.name == name])
+
+
+def _settle_presets(studies: Sequence[StoredStudy]) -> None:
+    """Release 0.1.0 did not record whether a preset shrank a study. The same study without one can tell."""
+    without_preset = [study.header["definition"] for study in studies if not study.tags.get("preset")]
+    for study in studies:
+        if study.shrunk is None and {**study.header["definition"], "preset": None} in without_preset:
+            study.shrunk = False
+
+
+def _location(group: Sequence[StoredStudy]) -> tuple[str, ...]:
+    latest_first = sorted(group, key=lambda study: -study.last_run)
+    return next((PurePath(study.location).parts for study in latest_first if study.location), ())
+
+
+def _data_title(group: Sequence[StoredStudy], namesakes: Sequence[Sequence[StoredStudy]]) -> str:
+    """The name or, if other data has it too, the shortest end of the path that tells them apart."""
+    if not namesakes:
+        return group[0].dataset
+    parts, others = _location(group), [_location(other) for other in namesakes]
+    for length in range(2, len(parts) + 1):
+        if all(other[-length:] != parts[-length:] for other in others):
+            return str(PurePath(*parts[-length:]))
+    return f"{group[0].dataset} with contents {group[0].fingerprint[:6]}"
+
+
+def _qualify(versions: Sequence[StoredStudy]) -> None:
+    """For the versions of one study on one data set."""
+    rows = rows_of(versions)
+    latest = max(versions, key=lambda study: study.last_run)
+    for study in versions:
+        study.qualifiers = _differences(study, rows[0], versions)
+        if study.file == latest.file and any(
+            latest.revisions.get(kind, own) != own for kind, own in study.revisions.items()
+        ):
+            study.qualifiers.append("earlier code")
+    for study in rows[1:]:
+        if not study.qualifiers and study.revisions != rows[0].revisions:
+            study.qualifiers.append("latest code")
+    # The version tells apart what the words do not. A row needs it only against the other rows.
+    among_rows = Counter(tuple(study.qualifiers) for study in rows)
+    among_all = Counter(tuple(study.qualifiers) for study in versions)
+    for study in versions:
+        counts = among_rows if study in rows else among_all
+        if study is not rows[0] and (counts[tuple(study.qualifiers)] > 1 or not study.qualifiers):
+            study.qualifiers.append(f"version {study.folder.version}")
+
+
+def _differences(study: StoredStudy, headline: StoredStudy, versions: Sequence[StoredStudy]) -> list[str]:
+    """What was set by hand and is not in every version, and whatever else differs from the headline."""
+    settings = {
+        path: value
+        for path, value in study.fixed.items()
+        if any(
+            path not in other.fixed or other.settings.get(path) != study.settings.get(path)
+            for other in versions
+        )
+    }
+    words = []
+    if study.shrunk is not False and any(other.shrunk is False for other in versions):
+        words.append(f"{study.tags['preset']} preset")  # which stands for the many fields that it changes
+    else:
+        for path, value in study.settings.items():
+            differs = headline.settings.get(path, value) != value
+            if differs and path not in headline.fixed and not path.endswith(IMPLIED_FIELD):
+                settings.setdefault(path, value)
+        words += _other_stages(study, headline) + _other_search(study, headline)
+        if study.tags.get("preset") not in (None, headline.tags.get("preset")):
+            words.append(f"{study.tags['preset']} preset")
+    if study.objective != headline.objective:
+        words.append(f"chosen by {study.objective}")
+    if study.search_seed != headline.search_seed:
+        words.append(f"search seed {study.search_seed}")
+    if study.file and headline.file and study.file != headline.file:
+        words.append(f"from {PurePath(*PurePath(study.file).parts[-2:])}")
+    shown = [f"{path}={_show(value)}" for path, value in settings.items()]
+    if len(shown) > SETTINGS_SHOWN:
+        shown[SETTINGS_SHOWN:] = [f"{len(shown) - SETTINGS_SHOWN} more"]
+    return shown + words
+
+
+def _other_stages(study: StoredStudy, headline: StoredStudy) -> list[str]:
+    words = [f"with {stage}" for stage in study.learners if stage not in headline.learners]
+    words += [f"without {stage}" for stage in headline.learners if stage not in study.learners]
+    if study.reads_images != headline.reads_images:
+        words.append("features from images" if study.reads_images else "the data's own features")
+    for stage, kind in study.classes.items():
+        if headline.classes.get(stage, kind) != kind:
+            words.append(f"{stage}: {kind.rpartition('.')[2]}")
+    return words
+
+
+def _other_search(study: StoredStudy, headline: StoredStudy) -> list[str]:
+    """Fields that are set by hand leave the search, and the label already has their values."""
+    words = [
+        f"{path} in {values}"
+        for path, values in study.space.items()
+        if headline.space.get(path) != values and path not in headline.fixed and path in headline.settings
+    ]
+    return words + [
+        f"{path} not searched"
+        for path in headline.space
+        if path in study.settings and path not in study.space and path not in study.fixed
+    ]
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, str) and PurePath(value).is_absolute():
+        return PurePath(value).name
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,228 @@
+"""One version of a study, read once."""
+
+from collections.abc import Iterable, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+from orchestrator.core.errors import UserError
+from orchestrator.core.lease import Lease
+from orchestrator.core.records import FoldResult, Run, StudyFolder, round_names, shared_stages
+from orchestrator.core.standing import standing_results
+from orchestrator.reports.tested import Tested
+
+ORACLE, AREA = "H_oracle", "area"
+
+
+class StoredStudy:
+    """A snapshot of the folds' results, so that a running sweep cannot make tables disagree.
+
+    Facts that release 0.1.0 did not put in the header are worked out from its other records.
+    """
+
+    def __init__(self, folder: StudyFolder, folds: Sequence[str] | None = None) -> None:
+        self.folder, self.header = folder, folder.read("study")
+        if self.header is None:
+            raise UserError(f"The workspace {folder.store} has no version {folder.version} of {folder.name}.")
+        self.name, self.label = folder.name, f"{folder.name}@{folder.version}"
+        self.tags: dict[str, str] = self.header["tags"]
+        self.method, self.dataset, self.objective = (self.tags[k] for k in ("method", "dataset", "objective"))
+        self.fingerprint: str = self.tags["data.fingerprint"]
+        self.location: str | None = self.header.get("location")
+        # Whether a preset made the study smaller; None if there was one and that is not known.
+        self.shrunk: bool | None = self.header.get("shrunk", None if "preset" in self.tags else False)
+        self.facts = {fold: facts for fold in folds or self.header["folds"] if (facts := folder.fold(fold))}
+        self.standing = {fold: results for fold in self.facts if (results := standing_results(folder, fold))}
+        self.results = {fold: results[0] for fold, results in self.standing.items()}
+        # What sets it apart from the workspace's other data sets and versions: see `label_versions`.
+        self.data_title = self.dataset
+        self.qualifiers: list[str] = []
+
+    @property
+    def title(self) -> str:
+        """The name of its row in a table about one data set."""
+        return self._title(self.qualifiers)
+
+    @property
+    def distinctions(self) -> list[str]:
+        """The qualifiers, after the data's title where other data has the same name."""
+        return self.qualifiers if self.data_title == self.dataset else [self.data_title, *self.qualifiers]
+
+    @property
+    def full_title(self) -> str:
+        """A name that no other study in the workspace has."""
+        return self._title(self.distinctions)
+
+    def _title(self, words: Sequence[str]) -> str:
+        return f"{self.name} ({', '.join(words)})" if words else self.name
+
+    def at_other_budgets(self) -> list["StoredStudy"]:
+        """The study at each budget that its results do not cover, such as fewer trials with more seeds."""
+        by_budget: dict[str, dict[str, FoldResult]] = {}
+        for fold, results in self.standing.items():
+            for result in results:
+                by_budget.setdefault(str(result.budget), {})[fold] = result
+        others = []
+        for budget, by_fold in by_budget.items():
+            if any(result is not self.results[fold] for fold, result in by_fold.items()):
+                other = copy(self)
+                other.results, other.qualifiers = by_fold, [*self.qualifiers, budget]
+                for cached in ("finals", "tested"):
+                    vars(other).pop(cached, None)
+                others.append(other)
+        return others
+
+    @cached_property
+    def state(self) -> str:
+        if Lease(self.folder).is_held():
+            return "running"
+        return "finished" if self.is_finished else "stopped"
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.facts) and all(facts["finished"] for facts in self.facts.values())
+
+    @property
+    def last_run(self) -> float:
+        """When a sweep last started on it."""
+        return max([self.header["created"], *(facts.get("started", 0) for facts in self.facts.values())])
+
+    @property
+    def fine_tuned(self) -> bool:
+        return self.header.get("fine_tuned", self.tags["data.features"].endswith("fine-tuned"))
+
+    @property
+    def objective_overridden(self) -> bool:
+        """Whether --objective replaced the study's own. Without a record, the usual one counts as its own."""
+        usual = "ZSL" if len(self.header["folds"]) > 1 else "H"
+        recorded = self.header.get("objective_overridden")
+        return self.objective != usual if recorded is None else recorded
+
+    @property
+    def rounds(self) -> list[str]:
+        return round_names(self.header)
+
+    @property
+    def is_replay(self) -> bool:
+        return not self.rounds
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        """The settings that were given and not searched."""
+        if "fixed" in self.header:
+            return self.header["fixed"]
+        chosen = {path: value for result in self.results.values() for path, value in result.params.items()}
+        return {path: value for path, value in chosen.items() if path not in self.header["searched"]}
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """Every field before the search, by "stage.field"."""
+        return {path: value for path, value in self._definition.items() if "." in path and " in " not in path}
+
+    @cached_property
+    def space(self) -> dict[str, str]:
+        """The values that each searched field may take, as text."""
+        entries = self._definition.items()
+        return {key.partition(" in round ")[0]: values for key, values in entries if " in round " in key}
+
+    @property
+    def search_seed(self) -> int:
+        return self._definition["seed"]
+
+    @cached_property
+    def classes(self) -> dict[str, str]:
+        """The class of each stage that has code."""
+        return {stage: code.partition(" ")[0] for stage, code in self._code.items()}
+
+    @cached_property
+    def revisions(self) -> dict[str, str]:
+        """The revision of the code of each of those classes."""
+        return dict(code.split(" ", 1) for code in self._code.values())
+
+    @property
+    def learners(self) -> list[str]:
+        """The stages that learn."""
+        return next((list(facts["origin"]["code"]) for facts in self.facts.values()), list(self.classes))
+
+    @property
+    def reads_images(self) -> bool:
+        """Whether it has a backbone, which is the one stage with code that does not learn."""
+        return len(self.classes) > len(self.learners)
+
+    @property
+    def file(self) -> str | None:
+        """The user's file that defines the study, if one does."""
+        sources = [facts["origin"]["source"] for facts in self.facts.values()]
+        return next((source for source in sources if source.endswith(".py")), None)
+
+    @property
+    def experiment(self) -> dict[str, Any]:
+        """The definition and its file, without the code's revisions or a preset that changed nothing."""
+        preset = None if self.shrunk is False else self._definition["preset"]
+        classes = {f"code of {stage}": kind for stage, kind in self.classes.items()}
+        return {**self._definition, **classes, "preset": preset, "file": self.file}
+
+    @property
+    def _definition(self) -> dict[str, Any]:
+        return self.header["definition"]
+
+    @property
+    def _code(self) -> dict[str, str]:
+        entries = self._definition.items()
+        return {key.removeprefix("code of "): code for key, code in entries if key.startswith("code of ")}
+
+    @cached_property
+    def finals(self) -> dict[str, list[Run]]:
+        """The seeds behind each fold's result."""
+        return {
+            fold: [run for run in self.folder.runs(fold, result.series) if run.number < len(result.seeds)]
+            for fold, result in self.results.items()
+        }
+
+    @property
+    def shared_stages(self) -> list[str]:
+        """The trained stages of which a fold's seeds used one result."""
+        return list(dict.fromkeys(stage for runs in self.finals.values() for stage in shared_stages(runs)))
+
+    @cached_property
+    def tested(self) -> dict[str, list[Tested]]:
+        """For the folds in which every seed's answers can be read."""
+        found, store, classes = {}, self.folder.store, self.header["classes"]
+        for fold, runs in self.finals.items():
+            loaded = [Tested.load(store, run, self.facts[fold]["test_split"], classes) for run in runs]
+            if len(seeds := [each for each in loaded if each]) == len(self.results[fold].seeds):
+                found[fold] = seeds
+        return found
+
+    @property
+    def generalized(self) -> dict[str, list[Tested]]:
+        """Those of the tested folds that have seen test samples."""
+        return {fold: seeds for fold, seeds in self.tested.items() if seeds[0].is_seen.any()}
+
+    def scores(self, fold: str, metric: str) -> list[float]:
+        """A test score for each seed; none if the fold has no result or no such metric."""
+        if metric == AREA:
+            return [seed.area for seed in self.generalized.get(fold, [])]
+        if metric == ORACLE:
+            return [seed.oracle[1] for seed in self.generalized.get(fold, []) if self.header["threshold"]]
+        result = self.results.get(fold)
+        return [seed[metric] for seed in result.seeds] if result and metric in result.test else []
+
+    def seed_means(self, folds: Sequence[str], metric: str) -> list[float]:
+        """Each seed's mean over the folds, for the seeds that all of them have."""
+        by_seed = zip(*(self.scores(fold, metric) for fold in folds), strict=False)
+        return [sum(values) / len(values) for values in by_seed]
+
+
+def started_folds(studies: Sequence[StoredStudy]) -> tuple[str, ...]:
+    """The folds that any of the studies has begun, in the data's order."""
+    known = dict.fromkeys(fold for study in studies for fold in study.header["folds"])
+    return tuple(fold for fold in known if any(fold in study.facts for study in studies))
+
+
+def by_dataset(studies: Iterable[StoredStudy]) -> dict[str, list[StoredStudy]]:
+    """By the data's title, which unlike its name is different for different data."""
+    groups: dict[str, list[StoredStudy]] = {}
+    for study in studies:
+        groups.setdefault(study.data_title, []).append(study)
+    return groups

@@ -1,0 +1,75 @@
+"""How the versions of a study relate: which share their data, which is the headline, and which get a row."""
+
+from collections.abc import Iterable, Sequence
+
+from orchestrator.reports.snapshot import StoredStudy
+
+
+def split_by_data(studies: Iterable[StoredStudy]) -> list[list[StoredStudy]]:
+    """Groups of studies on one data set. Its name is not enough, as many folders are called `data`."""
+    by_contents: dict[tuple[str, str], list[StoredStudy]] = {}
+    for study in studies:
+        by_contents.setdefault((study.dataset, study.fingerprint), []).append(study)
+    groups: list[list[StoredStudy]] = []
+    for same in by_contents.values():
+        for group in groups:
+            if all(_are_images_and_their_features(one, other) for one in same for other in group):
+                group += same
+                break
+        else:
+            groups.append(same)
+    return groups
+
+
+def _are_images_and_their_features(one: StoredStudy, other: StoredStudy) -> bool:
+    """A data set's images and its own features differ in fingerprint, but not in classes or splits."""
+    in_two_places = one.location and other.location and one.location != other.location
+    return (
+        one.reads_images != other.reads_images
+        and not in_two_places
+        and (one.dataset, one.header["classes"]) == (other.dataset, other.header["classes"])
+        and all(
+            one.facts[fold]["test_split"] == other.facts[fold]["test_split"]
+            for fold in one.facts.keys() & other.facts.keys()
+        )
+    )
+
+
+def precedence(study: StoredStudy) -> tuple[object, ...]:
+    """A key that sorts the headline first: the study as it is defined, at its largest budget, the latest."""
+    budgets = [result.budget for result in study.results.values()]
+    return (
+        not study.results,
+        study.is_replay,
+        study.shrunk is not False,
+        len(study.fixed),
+        study.objective_overridden,
+        not study.fine_tuned,
+        -len(budgets),
+        -sum(budget.training.total for budget in budgets),
+        -sum(budget.seeds for budget in budgets),
+        -study.last_run,
+    )
+
+
+def rows_of(versions: Sequence[StoredStudy]) -> list[StoredStudy]:
+    """Those of a study's versions on one data set that get a row, the headline first."""
+    rows = [
+        study
+        for study in versions
+        if study.results and not any(_supersedes(other, study) for other in versions)
+    ]
+    return sorted(rows, key=precedence) or [min(versions, key=precedence)]
+
+
+def _supersedes(later: StoredStudy, earlier: StoredStudy) -> bool:
+    """Whether the same experiment was run again, as after an edit of its code, with no smaller a budget."""
+    return (
+        later.last_run > earlier.last_run
+        and later.experiment == earlier.experiment
+        and all(
+            any(new.budget.covers(old.budget) for new in later.standing.get(fold, []))
+            for fold, results in earlier.standing.items()
+            for old in results
+        )
+    )
