@@ -95,10 +95,10 @@ def test_rows_share_their_stages_and_those_that_cannot_apply_say_why(command, to
 def test_a_file_in_the_way_of_the_report_is_found_early_and_costs_no_result(
     command, toy_data, workspace, tmp_path, monkeypatch
 ):
-    flags = ["--paper", "dsen", "--rows", "sae", "--table", "5", "--data", toy_data, "--frozen", "--local"]
+    flags = ["--paper", "dsen", "--rows", "sae", "--table", "4", "--data", toy_data, "--frozen", "--local"]
     flags += ["--trials", 0, "--seeds", 1, "--json", "--out", tmp_path / "out"]
     (tmp_path / "out/tables").mkdir(parents=True)
-    (mine := tmp_path / "out/tables/dsen-table-5.tex").write_text("mine")
+    (mine := tmp_path / "out/tables/dsen-table-4.tex").write_text("mine")
     status, _, err = command(*flags)
     assert (status, mine.name in err, (workspace / "studies").exists()) == (2, True, False)
 

@@ -107,7 +107,9 @@ class ReportFolder:
             lines.append(f"  and {len(names) - CONFLICTS_SHOWN} more")
         lines.append("Move or delete them, or name another folder with --out.")
         if (self.path / "report.html").exists() and not (self.path / RECORD).exists():
-            lines.append("Release 0.1.0 kept no record of its reports' files, so those count as yours too.")
+            lines.append(
+                "If release 0.1.0 wrote this report, none of its files is on record: move them all, once."
+            )
         return "\n".join(lines)
 
     def _replace(self, name: str, content: bytes) -> None:
