@@ -136,6 +136,7 @@ class Sweep:
             source=str(entry.file or entry.name),
             frozen=self.frozen,
             without_preset=full,
+            location=str(Path(self.data).expanduser().resolve()) if self.data else None,
         )
 
     def _check_options(self) -> None:

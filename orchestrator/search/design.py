@@ -9,10 +9,10 @@ from orchestrator.core.code.modules import class_name
 from orchestrator.core.code.revisions import OnCodeChange, Revisions
 from orchestrator.core.errors import Inapplicable, UserError
 from orchestrator.core.hashing import digest
-from orchestrator.core.records import StudyFolder
+from orchestrator.core.records import StudyFolder, round_series
 from orchestrator.core.space import Distribution, Range
 from orchestrator.core.stage import Threshold
-from orchestrator.core.store import Store, slug
+from orchestrator.core.store import Store
 from orchestrator.core.study import Method, Params, Round, Study
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.folds import Fold, Split
@@ -38,7 +38,7 @@ class Step:
     starts: tuple[Params, ...] = ()
 
     def series(self, earlier: Params) -> str:
-        return f"{slug(self.name)}-{digest(earlier)[:6]}"
+        return round_series(self.name, earlier)
 
 
 def trains_on_images(method: Method) -> bool:
@@ -80,6 +80,8 @@ class Design:
     frozen: bool = False
     chosen: Mapping[str, Params] | None = None  # by fold, for a replay, which searches nothing
     without_preset: Study | None = None  # where there is a preset, the study as it would otherwise be
+    location: str | None = None  # the absolute path of --data; it only labels data sets of one name
+    objective_overridden: bool | None = None  # whether --objective replaced the study's own, if that is known
 
     def __post_init__(self) -> None:
         stages, n_domains = self.study.method.stages, max(len(self.dataset.domains) - 1, 1)
