@@ -1,10 +1,10 @@
 """Fetch a benchmark, or check any data set, and summarise it."""
 
 import argparse
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 
+from orchestrator.cli.command import run_command
+from orchestrator.core.defaults import default_workspace
 from orchestrator.core.errors import UserError, unknown
 
 NAMES = ("cub", "sun", "awa2", "apy", "domainnet", "demo")
@@ -26,6 +26,17 @@ def _parser() -> argparse.ArgumentParser:
         help="an address or folder that has the files under their published names (default: $ZSL_MIRROR)",
     )
     parser.add_argument("--yes", action="store_true", help="do not ask before a large download")
+    parser.add_argument(
+        "--write-split",
+        type=Path,
+        metavar="DIR",
+        help="write the roles and the split to DIR as samples.csv and classes.csv; no file is overwritten",
+    )
+    parser.add_argument(
+        "--workspace",
+        metavar="DIR",
+        help="the workspace whose saved split is used; it is only read (default: $ZSL_WORKSPACE, or ./runs)",
+    )
     return parser
 
 
@@ -36,9 +47,16 @@ def _prepare(arguments: argparse.Namespace) -> None:
         raise unknown("benchmark or folder", arguments.data, NAMES)
 
     # Imported late, so that --help answers at once.
+    from orchestrator.core.store import MARKER, Store
     from orchestrator.data.locate import locate
+    from orchestrator.data.own.tables_out import write_tables
     from orchestrator.data.summary import check, summarise
 
+    store = Store(arguments.workspace or default_workspace())
+    if arguments.write_split and arguments.workspace and store.size(MARKER) is None:
+        raise UserError(
+            f"{store} is not a workspace, so it has no saved split. Leave --workspace out to draw one."
+        )
     dataset = locate(
         name,
         path,
@@ -46,23 +64,20 @@ def _prepare(arguments: argparse.Namespace) -> None:
         assume_yes=arguments.yes,
         data_dir=arguments.data_dir,
         mirror=arguments.mirror,
+        store=store,
     )
     print(summarise(dataset), flush=True)
     check(dataset)
     print("No problems found.")
+    if arguments.write_split:
+        written = write_tables(dataset, arguments.write_split)
+        print("\n".join(f"Wrote {file}" for file in written) or "Nothing was drawn, so nothing was written.")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        _prepare(_parser().parse_args(argv))
-    except UserError as error:
-        print(error, file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Interrupted. The same command continues from here.", file=sys.stderr)
-        return 130
-    return 0
+def main() -> None:
+    arguments = _parser().parse_args()
+    run_command(lambda: _prepare(arguments), "Interrupted. The same command continues from here.")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

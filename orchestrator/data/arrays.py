@@ -19,6 +19,12 @@ def blocks(path: Path, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
         yield matrix[start : start + step] if rows is None else matrix[rows[start : start + step]]
 
 
+def blocks_of(matrix: np.ndarray) -> Iterator[np.ndarray]:
+    """The same for a matrix that is already in memory."""
+    step = max(BLOCK_VALUES // matrix.shape[1], 1)
+    return (matrix[start : start + step] for start in range(0, len(matrix), step))
+
+
 def array_file(shape: tuple[int, ...], parts: Iterable[np.ndarray]) -> Iterator[bytes]:
     """The pieces of a float32 file whose rows are those of `parts`."""
     header = io.BytesIO()

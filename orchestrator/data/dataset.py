@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
 from orchestrator.core.hashing import digest
+
+if TYPE_CHECKING:
+    from orchestrator.data.saved_splits import SavedSplit
 
 
 class Role(IntEnum):
@@ -49,6 +53,24 @@ class Images(Protocol):
     def fingerprint(self) -> str:
         """A digest of the images' content, after checking them all. Raises DataError with every problem."""
 
+    def white_level(self) -> float | None:
+        """The value that is white in those of the images that have more than 8 bits, if there are any."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a user's own data was made from, to save its split or to write it out as tables."""
+
+    root: Path
+    paths: list[str] | None
+    boxes: NDArray[np.float64] | None
+    attributes: NDArray[np.float64] | None  # as written
+    attribute_titles: tuple[str, ...]
+    companions: tuple[Path, ...]  # the files of the features and the settings
+    drew_roles: bool
+    drew_test_list: bool
+    split: "SavedSplit | None"  # to be saved, where anything was drawn
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -70,6 +92,7 @@ class Dataset:
     attribute_names: tuple[str, ...] = ()  # where the layout has them
     text_model: str | None = None  # that embedded the class names, if they are the vectors
     notes: tuple[str, ...] = ()  # what a reader of the results should know; recorded with them
+    origin: Origin | None = None
 
     @property
     def fingerprint(self) -> str:

@@ -135,8 +135,18 @@ def _split(
     problems = []
     if not len(train_rows):
         problems.append(f"{title} has no training samples")
-    if not (split.eval_labels >= len(seen)).any():
-        problems.append(f"{title} has no samples of classes with the role {unseen_role.name.lower()}")
+    present = [dataset.classes[label] for label in np.intersect1d(unseen, dataset.labels[eval_rows])]
+    role = unseen_role.name.lower()
+    if not present:
+        problems.append(f"{title} has no samples of classes with the role {role}")
+    elif len(present) == 1:
+        kind = "unseen" if unseen_role == Role.TEST else "validation"
+        other_folds = ", or choose other folds with --folds" if len(dataset.domains) > 1 else ""
+        problems.append(
+            f"{title} has samples of only one {kind} class, {present[0]!r}, so always naming it would "
+            f"score 100; give the role {role} to at least two classes that have samples there (drawn roles "
+            f"take six classes){other_folds}"
+        )
     if problems:
         raise DataError(dataset.name, problems)
     return split

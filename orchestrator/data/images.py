@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +14,19 @@ from rich.progress import track
 
 from orchestrator.core.errors import DataError
 from orchestrator.core.hashing import digest, file_digest
-from orchestrator.data.decoding import read_image
+from orchestrator.data.decoding import decode_image, read_image
+from orchestrator.data.depth import FULL_RANGE, Levels, choose_white_level
 from orchestrator.data.duplicates import on_both_sides
 from orchestrator.data.memory import Findings, remembered, state_of
 
 __all__ = ["ImageFiles", "read_image"]
 
-CHECK_VERSION = 1  # raise it when decoding or the check changes, so that earlier checks no longer count
+CHECK_VERSION = 2  # raise it when decoding or the check changes, so that earlier checks no longer count
 CHECK_SIDE = 32  # a JPEG decoded at a reduced scale is still read to its last byte
 BATCH = 512
+
+# A row's identity with its levels if it has more than 8 bits, or what is wrong with it.
+Outcome = tuple[int, Levels | None] | str
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,20 +39,34 @@ class ImageFiles:
     held_out: NDArray[np.bool_] | None = None  # rows that are tested on, and so may equal no other row
     row_numbers: Sequence[int] | None = None  # for messages, where they are not 1 to N
     listed_in: str = ""  # for messages: the table that has those rows
+    stated_white_level: float | None = None
+    _last_check: Findings = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def open(self, row: int, min_side: int | None = None) -> Image:
+        path = self.root / self.paths[row]
         try:
-            return read_image(self.root / self.paths[row], self._box(row), min_side)
+            return decode_image(path, self._box(row), min_side, lambda _: self.white_level() or FULL_RANGE)
         except DataError as error:
+            if error.where != path:  # the check of all images failed
+                raise
             raise DataError(self.root, [f"{self._describe(row)}: {error.problems[0]}"]) from error
 
     def fingerprint(self) -> str:
         root = self.root.resolve()
-        state = digest(CHECK_VERSION, self.boxes, self.held_out, state_of(root, self.paths))
-        return digest(remembered(["images", str(root)], state, self._check)["identities"])
+        state = digest(
+            CHECK_VERSION, self.boxes, self.held_out, self.stated_white_level, state_of(root, self.paths)
+        )
+        self._last_check.update(remembered(["images", str(root)], state, self._check))
+        identities, white_level = self._last_check["identities"], self.white_level()
+        return digest(identities) if white_level in (None, FULL_RANGE) else digest(identities, white_level)
+
+    def white_level(self) -> float | None:
+        if not self._last_check:
+            self.fingerprint()
+        return float(self._last_check["white_level"][0]) or None
 
     def identity(self, row: int) -> int:
         """64 bits that are equal for rows with the same bytes and box."""
@@ -67,13 +85,17 @@ class ImageFiles:
     def _check(self) -> Findings:
         identities = np.zeros(len(self), dtype=np.uint64)
         readable = np.ones(len(self), dtype=bool)
-        problems = []
+        problems, deep = [], {}
         for row, outcome in enumerate(_in_threads(self._inspect, len(self))):
             if isinstance(outcome, str):
                 readable[row] = False
                 problems.append(f"{self._describe(row)}: {outcome}")
             else:
-                identities[row] = outcome
+                identities[row], levels = outcome
+                if levels:
+                    deep[self._describe(row)] = levels
+        white_level, unclear = choose_white_level(deep, self.stated_white_level) if deep else (0.0, [])
+        problems += unclear
         if self.held_out is not None:
             problems += [
                 f"{self._describe(tested)} is tested on, but is the same image as "
@@ -82,19 +104,25 @@ class ImageFiles:
             ]
         if problems:
             raise DataError(self.root, problems)
-        return {"identities": identities}
+        return {"identities": identities, "white_level": np.array([white_level])}
 
-    def _inspect(self, row: int) -> int | str:
-        """The row's identity, or what is wrong with it."""
+    def _inspect(self, row: int) -> Outcome:
+        found: Levels | None = None
+
+        def note(levels: Levels) -> float:
+            nonlocal found
+            found = levels
+            return FULL_RANGE
+
         try:
-            read_image(self.root / self.paths[row], self._box(row), CHECK_SIDE)
+            decode_image(self.root / self.paths[row], self._box(row), CHECK_SIDE, note)
         except DataError as error:
             return error.problems[0]
-        return self.identity(row)
+        return self.identity(row), found
 
 
-def _in_threads(inspect: Callable[[int], int | str], count: int) -> Iterator[int | str]:
-    def outcomes() -> Iterator[int | str]:
+def _in_threads(inspect: Callable[[int], Outcome], count: int) -> Iterator[Outcome]:
+    def outcomes() -> Iterator[Outcome]:
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
             # A future for every row at once would take a gigabyte for DomainNet.
             for start in range(0, count, BATCH):

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from orchestrator.core.errors import DataError, UserError, unknown
+from orchestrator.core.store import Store
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.download.catalogue import BENCHMARKS
 from orchestrator.data.download.fetching import Fetcher
@@ -19,14 +20,16 @@ def locate(
     assume_yes: bool = False,
     data_dir: Path | None = None,
     mirror: str | None = None,
+    store: Store | None = None,
 ) -> Dataset:
     """Open `path` if there is one, and otherwise the benchmark in the data folder.
 
     Without `fetch`, missing files are an error that lists them.
     `data_dir` and `mirror` take the place of ZSL_DATA_DIR and ZSL_MIRROR.
+    `store` is read for a split that was drawn earlier.
     """
     if path is not None:
-        return open_dataset(path, benchmark)
+        return open_dataset(path, benchmark, store)
     if benchmark is None:
         raise UserError("No data set is named. Give --data PATH, or a study that names one, like dsen_cub.")
     if benchmark == "demo":

@@ -13,14 +13,17 @@ DEMO = "demo"
 
 
 class Opened:
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Dataset, save_in: Store | None = None) -> None:
+        self.dataset, self._save_in = dataset, save_in
         self._folds: dict[tuple[str, ...], list[Fold]] = {}
 
     def folds(self, names: Sequence[str] | None) -> list[Fold]:
         key = tuple(names or ())
         if key not in self._folds:
             self._folds[key] = make_folds(self.dataset, names)
+            # Only now, so that a draw from too few classes does not bind the data once it has more.
+            if self._save_in and (origin := self.dataset.origin) and origin.split:
+                origin.split.save(self._save_in)
         return self._folds[key]
 
     @cached_property
@@ -31,7 +34,7 @@ class Opened:
 
 class Shelf:
     def __init__(self) -> None:
-        self._opened: dict[tuple[str | None, Path | None, bool], Opened] = {}
+        self._opened: dict[tuple[str | None, Path | None, bool, Store, bool], Opened] = {}
 
     def open(
         self,
@@ -47,9 +50,11 @@ class Shelf:
         path = None if data is None else Path(data).expanduser()
         if path == Path(DEMO) and benchmark in (None, DEMO) and not path.exists():
             benchmark, path = DEMO, None
-        key = benchmark, path, need_images and path is None  # only a download depends on what is needed
+        # Only a download depends on what is needed.
+        key = benchmark, path, need_images and path is None, store, dry
         if key not in self._opened:
-            self._opened[key] = Opened(
-                locate(benchmark, path, need_images=need_images, fetch=not dry, assume_yes=yes)
+            dataset = locate(
+                benchmark, path, need_images=need_images, fetch=not dry, assume_yes=yes, store=store
             )
+            self._opened[key] = Opened(dataset, save_in=None if dry else store)
         return self._opened[key]

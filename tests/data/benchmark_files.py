@@ -24,7 +24,7 @@ def picture(path, colour=(200, 0, 0)):
     Image.new("RGB", (8, 8), colour).save(path)
 
 
-def write_xlsa17(folder, width=5, splits=None, samples=None, validation="dog\n"):
+def write_xlsa17(folder, width=5, splits=None, samples=None, validation="cat\ndog\n"):
     """Five rows a class; the fifth of each seen class is a test row. A change of None drops a variable."""
     folder.mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(0)
@@ -56,7 +56,7 @@ def write_xlsa17(folder, width=5, splits=None, samples=None, validation="dog\n")
 def write_domainnet(folder, domains=("sketch", "real", "clipart")):
     """Three images a class and domain; the third is in the test list."""
     folder.mkdir(parents=True, exist_ok=True)
-    for part, names in {"train": CLASSES[:3], "val": CLASSES[3:4], "test": CLASSES[4:]}.items():
+    for part, names in {"train": CLASSES[:2], "val": CLASSES[2:4], "test": CLASSES[4:]}.items():
         np.save(folder / f"{part}_classes.npy", np.array(names))
     np.savez(folder / "class_vectors.npz", **{name: [3.0 * index, 4.0] for index, name in enumerate(CLASSES)})
     for domain in domains:

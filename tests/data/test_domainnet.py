@@ -112,9 +112,9 @@ def test_the_real_lists_give_the_published_test_counts(real_data, tmp_path):
         lambda name: name.startswith("domainnet/") and name.endswith(("_train.txt", "_test.txt")),
     )
     # These two lists are not among the real data, so they are made up at their published lengths.
-    kinds = ("ambulance", "angel")  # a training class and a validation class
+    kinds = ("ambulance", *np.load(tmp_path / "val_classes.npy")[:2])  # one to train on, two to validate on
     for domain, length in {"quickdraw": 120_750, "real": 120_906}.items():
-        lines = (f"{domain}/{kinds[number % 2]}/{number}.png 0\n" for number in range(length))
+        lines = (f"{domain}/{kinds[number % 3]}/{number}.png 0\n" for number in range(length))
         (tmp_path / f"{domain}_train.txt").write_text("".join(lines))
     for file in tmp_path.glob("*_test.txt"):
         (tmp_path / file.name.removesuffix("_test.txt")).mkdir()

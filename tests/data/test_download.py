@@ -101,7 +101,7 @@ def root(server, tmp_path, monkeypatch):
     monkeypatch.setattr(catalogue, "XLSA17", features)
     monkeypatch.setitem(catalogue.BENCHMARKS, "cub", replace(cub, essentials=(features,), images=(images,)))
     monkeypatch.setitem(published.BY_CLASS_NAMES, digest(made.CLASSES), "cub")
-    monkeypatch.setitem(published.COUNTS, "cub", published.Counts(3, 3, 1, 2, 16, 14))
+    monkeypatch.setitem(published.COUNTS, "cub", published.Counts(3, 2, 2, 2, 16, 14))
     monkeypatch.setenv("ZSL_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.delenv("ZSL_MIRROR", raising=False)
     return tmp_path / "data"
@@ -127,7 +127,7 @@ def test_replaced_features_are_no_longer_official(root):
 
 
 def test_other_counts_than_the_published_are_refused(root, monkeypatch):
-    monkeypatch.setitem(published.COUNTS, "cub", published.Counts(3, 3, 1, 2, 17, 14))
+    monkeypatch.setitem(published.COUNTS, "cub", published.Counts(3, 2, 2, 2, 17, 14))
     with pytest.raises(UserError, match="16 training samples where the published cub has 17"):
         locate("cub", None, need_images=False)
 
@@ -210,7 +210,7 @@ def test_domainnet_is_assembled_from_lists_and_archives(server, root, tmp_path, 
         )
         items.append(replace(item, url=f"{server.url}/{name}", target=target, exact=False, checksum=None))
     monkeypatch.setitem(catalogue.BENCHMARKS, "domainnet", replace(real, essentials=tuple(items)))
-    monkeypatch.setitem(published.COUNTS, "domainnet", published.Counts(2, 3, 1, 2, 72, 36))
+    monkeypatch.setitem(published.COUNTS, "domainnet", published.Counts(2, 2, 2, 2, 72, 36))
     dataset = locate("domainnet", None, need_images=False, assume_yes=True)
     assert (dataset.name, dataset.domains) == ("domainnet", domains)
     assert made.contents_of(root / "domainnet") == contents

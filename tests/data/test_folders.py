@@ -7,10 +7,12 @@ import pytest
 from PIL import Image
 
 from orchestrator.core.errors import DataError, UserError
+from orchestrator.core.store import Store
 from orchestrator.data.dataset import Role
 from orchestrator.data.folds import make_folds
 from orchestrator.data.own import assemble
-from orchestrator.data.sources import folders
+from orchestrator.data.sources import folders, open_dataset
+from tests.data.benchmark_files import picture
 
 NAMES = ("bus", "car", "ship", "train", "van", "vélo")
 
@@ -54,6 +56,8 @@ def test_domain_folders(tmp_path):
         ([["Train", "test"], NAMES], ()),
         ([["images"], ["train", "val", "test"], NAMES], ()),
         ([NAMES, ["train", "test"]], ()),
+        ([["train", "test"], NAMES, ["images"]], ()),
+        ([["art", "photo"], NAMES, ["images"], ["train", "test"]], ("art", "photo")),
         ([["train", "test"], ["art", "photo"], NAMES], ("art", "photo")),
         ([["art", "photo"], ["train", "test"], NAMES], ("art", "photo")),
     ],
@@ -80,7 +84,82 @@ def test_what_systems_leave_behind_changes_nothing(tmp_path):
         path.rename(path.with_suffix(".PNG"))
     data = folders.read(tmp_path)
     assert (data.fingerprint, data.images.fingerprint()) == (clean.fingerprint, images)
-    assert set(data.notes) - set(clean.notes) == {"Left out, being no images (1): car/notes.txt"}
+    assert set(data.notes) - set(clean.notes) == {
+        "Not read, though they could hold labels, splits or vectors (1): car/notes.txt."
+    }
+
+
+def test_a_folder_inside_every_class_says_nothing(tmp_path):
+    data = folders.read(build(tmp_path, NAMES, ["images"]))
+    assert (data.classes, data.domains) == (NAMES, ())
+
+
+def test_workspaces_reports_and_ignored_folders_are_no_part_of_the_data(tmp_path):
+    clean = folders.read(build(tmp_path, NAMES))
+    Store(tmp_path / "runs").create()
+    for figure in ("runs/mlruns/1/curve.png", "out/figures/curve.png", "drafts/0.png"):
+        picture(tmp_path / figure)
+    for document in ("out/report.html", "out/report.md"):
+        (tmp_path / document).touch()
+    (tmp_path / "zsl.toml").write_text('ignore = ["drafts/"]')
+    data = folders.read(tmp_path)
+    assert (data.fingerprint, data.images.paths, data.notes) == (
+        clean.fingerprint,
+        clean.images.paths,
+        clean.notes,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("ignore = a", "not TOML"),
+        ('ignore = "a"', "a list"),
+        ("white_level = 0", "above zero"),
+        ("x = 1", "unknown"),
+    ],
+)
+def test_wrong_settings_are_named(tmp_path, text, cause):
+    (build(tmp_path, NAMES) / "zsl.toml").write_text(text)
+    with pytest.raises(DataError, match=f"zsl.toml: .*{cause}"):
+        folders.read(tmp_path)
+
+
+def write_lists(root, sides):
+    """`sides` gives the image numbers in each of a domain's lists."""
+    for domain, (side, numbers) in itertools.product(["art", "photo"], sides.items()):
+        lines = [f"{domain}/{name}/{n}.png {label}\n" for label, name in enumerate(NAMES) for n in numbers]
+        (root / f"{domain}_{side}.txt").write_text("".join(lines), encoding="utf-8")
+
+
+def test_lists_beside_folders_give_the_split(tmp_path):
+    write_lists(build(tmp_path, ["art", "photo"], NAMES), {"train": [0, 1], "val": [2], "test": [3, 4]})
+    data = open_dataset(tmp_path)
+    assert (data.layout, data.domains) == ("folders", ("art", "photo"))
+    assert data.is_test.tolist() == [path[-5] in "34" for path in data.images.paths]
+
+
+def test_a_test_list_of_the_whole_domain_is_no_split(tmp_path):
+    drawn = open_dataset(build(tmp_path, ["art", "photo"], NAMES))
+    write_lists(tmp_path, {"train_kfold": range(4), "crossval_kfold": [4], "test_kfold": range(5)})
+    assert open_dataset(tmp_path).fingerprint == drawn.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("art/bus/4.png 0\n", "", "art/bus/4.png .* is in no list"),
+        ("art/bus/4.png 0", "art/bus/4.png 0\nart/bus/0.png 0", "both a training and a test list"),
+        ("art/bus/4.png 0", "art/bus/4.png 0\nart/bus/9.png 0", "line 3: .* is none of the images"),
+        ("art/bus/4.png 0", "art/bus/4.png 1", "its labels are not those of the folders"),
+    ],
+)
+def test_lists_that_do_not_fit_the_folders_are_refused(tmp_path, old, new, cause):
+    write_lists(build(tmp_path, ["art", "photo"], NAMES), {"train": [0, 1, 2], "test": [3, 4]})
+    file = tmp_path / "art_test.txt"
+    file.write_text(file.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+    with pytest.raises(DataError, match=cause):
+        open_dataset(tmp_path)
 
 
 def test_copies_are_drawn_onto_one_side(tmp_path):
@@ -107,7 +186,7 @@ def test_problems_come_together(tmp_path):
 
 
 def test_too_few_classes(tmp_path):
-    with pytest.raises(DataError, match="at least three classes"):
+    with pytest.raises(DataError, match="at least two unseen ones"):
         folders.read(build(tmp_path, NAMES[:2]))
 
 

@@ -1,11 +1,15 @@
 import pickle
 import shutil
+import struct
+import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from orchestrator.core.errors import DataError
+from orchestrator.core.hashing import digest
 from orchestrator.data import images, limits
 from orchestrator.data.images import ImageFiles, read_image
 
@@ -45,6 +49,66 @@ def test_every_mode_comes_out_as_rgb(tmp_path, mode, colour, name, expected):
     Image.new(mode, (8, 8), colour).save(tmp_path / name)
     image = read_image(tmp_path / name)
     assert (image.mode, image.getpixel((4, 4))) == ("RGB", expected)
+
+
+def write_deep(folder, peaks, dtype=np.uint16):
+    """An image for each peak, with that value in its corner and half of it elsewhere."""
+    for number, peak in enumerate(peaks):
+        pixels = np.full((4, 4), peak / 2, dtype)
+        pixels[0, 0] = peak
+        Image.fromarray(pixels).save(folder / f"{number}.tif")
+    return [f"{number}.tif" for number in range(len(peaks))]
+
+
+def corners(files):
+    return [files.open(row).getpixel((0, 0))[0] for row in range(len(files))]
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_deep_images_share_one_scale(tmp_path, bits, remembering):
+    white = 2**bits - 1
+    paths = write_deep(tmp_path, [white // 5, white])
+    for files in (ImageFiles(tmp_path, paths), ImageFiles(tmp_path, paths)):  # checked, then remembered
+        assert (corners(files), files.white_level()) == ([51, 255], white)
+    assert read_image(tmp_path / paths[0], white_level=white).getpixel((0, 0)) == (51, 51, 51)
+
+
+def test_the_scale_is_in_the_fingerprint_unless_it_is_the_full_range(tmp_path):
+    files = ImageFiles(tmp_path, write_deep(tmp_path, [4095]))
+    of_content = digest(np.array([files.identity(0)], np.uint64))
+    assert files.fingerprint() != of_content
+    assert replace(files, stated_white_level=65535.0).fingerprint() == of_content
+
+
+@pytest.mark.parametrize(
+    ("peaks", "dtype", "cause", "white", "expected"),
+    [
+        ([4095, 65535], np.uint16, "nearly black", 4095.0, [255, 255]),
+        ([0.2, 1.0], np.float32, "unknown range", 1.0, [51, 255]),
+        ([-100, 1000], np.int32, "unknown range", 1000.0, [0, 255]),
+        ([20_000, 100_000], np.int32, "unknown range", 100_000.0, [51, 255]),
+    ],
+)
+def test_an_unclear_scale_must_be_stated(tmp_path, peaks, dtype, cause, white, expected):
+    files = ImageFiles(tmp_path, write_deep(tmp_path, peaks, dtype))
+    (problem,) = problems_of(files)
+    assert cause in problem
+    assert "white_level" in problem
+    assert corners(replace(files, stated_white_level=white)) == expected
+
+
+def test_colour_of_16_bits_is_read_only_where_it_fills_them(tmp_path):
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    for value in (1000, 60_000):  # Pillow cannot write such a file
+        header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0))
+        pixels = chunk(b"IDAT", zlib.compress(struct.pack(">BHHH", 0, value, value, value)))
+        (tmp_path / f"{value}.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b""))
+    assert corners(ImageFiles(tmp_path, ["60000.png"])) == [234]
+    assert "16 bits a colour" in problems_of(ImageFiles(tmp_path, ["1000.png"]))[0]
 
 
 def test_a_transparent_palette_entry_is_white(tmp_path):
@@ -125,7 +189,7 @@ def test_an_earlier_check_counts_until_a_file_changes(tmp_path, monkeypatch, rem
     files = ImageFiles(tmp_path, write(tmp_path, 3))
     first = files.fingerprint()
     with monkeypatch.context() as patch:
-        patch.setattr(images, "read_image", lambda *_: pytest.fail("an image was decoded"))
+        patch.setattr(images, "decode_image", lambda *_: pytest.fail("an image was decoded"))
         assert files.fingerprint() == first
     (record,) = findings.iterdir()
     whole = record.read_bytes()

@@ -13,7 +13,7 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
-from orchestrator.core.errors import DataError, UserError
+from orchestrator.core.errors import MAX_LISTED_PROBLEMS, DataError, UserError
 from orchestrator.data import limits
 from orchestrator.data.dataset import Role
 from orchestrator.data.folds import make_folds
@@ -103,6 +103,10 @@ SAVED = {
     "remarks": lambda text: each_line(text, lambda n, line: f"{line},{'fine' if n else 'Remarks'}"),
     "backslashes": lambda text: text.replace("img/", ".\\img\\"),
     "other case": lambda text: text.replace(".png", ".PNG").replace("train", "Train"),
+    "usual titles": lambda text: text.replace("path,", "file_name,").replace("class,", "Label,"),
+    "other titles": lambda text: text.replace(",split", ",subset").replace(",role", ",split"),
+    "val rows": lambda text: re.sub(r"(1\.png,.*,)train", r"\1val", text),
+    "ignored column": lambda text: each_line(text, lambda n, line: f"{line},{n or 'ignore:rank'}"),
     "nfd": lambda text: unicodedata.normalize("NFD", text),
 }
 
@@ -140,7 +144,7 @@ def test_parquet(root):
         ("dog0.png,dog,train", "dog0.png,dog,tarin", "samples.csv row 22: the split is 'tarin'"),
         ("img/dog0.png", "", "samples.csv row 22: the path is empty"),
         ("img/dog4.png", "img/dog0.png", "row 26 (img/dog0.png) is tested on, but names the same image"),
-        ("class,split", "class,splits", "did you mean 'split'"),
+        ("class,split", "class,split,domian", "did you mean 'domain'"),
         (",test,", ",train,", "has the role test"),
     ],
 )
@@ -197,6 +201,95 @@ def test_boxes_and_domains(root):
     assert "row 2: the domain 'Sketch.' is also spelt 'sketch'" in problems[1]
 
 
+def with_columns(titles, cells):
+    return each_line(SAMPLES, lambda n, line: f"{line},{cells if n else titles}")
+
+
+@pytest.mark.parametrize(
+    ("titles", "cells", "cause"),
+    [
+        ("xmin,ymin,xmax,ymax", "0,0,1,1", "row 2: the box (30 in all) ends within the first pixel"),
+        ("xmin,ymin,xmax,ymax", "0.1,0.2,0.9,1.02", "fractions"),
+        ("x,y,w,h", "1,1,5,5", "the columns x, y, w, h seem to give boxes"),
+        ("x1,y1,x2,y2", "1,1,5,5", "seem to give boxes"),
+        ("bbox_x,bbox_y,bbox_width,bbox_height", "1,1,5,5", "seem to give boxes"),
+        ("bbox", '"[1, 1, 5, 5]"', "seem to give boxes"),
+    ],
+)
+def test_boxes_in_another_form_are_refused(root, titles, cells, cause):
+    (problem,) = problems_of(save(root, with_columns(titles, cells)))
+    assert cause in problem
+
+
+@pytest.mark.parametrize("titles", ["width,height,x,crop", "ignore:x,ignore:y,ignore:w,ignore:h"])
+def test_columns_that_are_no_boxes_change_nothing(root, titles):
+    clean = identity(root)
+    assert identity(save(root, with_columns(titles, "10,10,5,5"))) == clean
+
+
+def test_a_split_as_a_flag_is_not_passed_over(root):
+    samples = SAMPLES.replace("split", "is_train").replace(",train", ",1").replace(",test", ",0")
+    assert "'is_train' seems to give a split" in problems_of(save(root, samples))[0]
+
+
+def test_two_columns_that_could_be_the_class(root):
+    clean = identity(root)
+    numbered = with_columns("label", "3").replace("class", "class_name")
+    assert identity(save(root, numbered)) == clean
+    assert "could be in 'class_name' or 'label'" in problems_of(save(root, numbered.replace(",3", ",x")))[0]
+
+
+def test_one_class_alone_is_never_scored(root):
+    with pytest.raises(DataError, match="only one validation class, '007'"):
+        make_folds(table.read(root))
+    classes = CLASSES.replace("dog,train", "dog,val")
+    assert make_folds(table.read(save(root, classes=classes)))[0].final.n_seen == 4
+    with pytest.raises(DataError, match="only one unseen class, 'cat'"):
+        make_folds(table.read(save(root, re.sub(".*owl.*\n", "", SAMPLES), classes)))
+
+
+def test_only_printed_problems_get_suggestions(root):
+    numbers = range(200)
+    samples = "path,class\n" + "".join(f"img/cat0.png,spceies {n}\n" for n in numbers)
+    classes = "class\n" + "".join(f"species {n}\n" for n in numbers)
+    problems = problems_of(save(root, samples, classes))
+    assert problems[0].endswith("did you mean 'species 0'?")
+    assert sum("did you mean" in problem for problem in problems) == MAX_LISTED_PROBLEMS
+
+
+class Tripwire:
+    def __reduce__(self):
+        return pytest.fail, ("pickled code was run",)
+
+
+def test_features_in_other_files(root):
+    import torch
+
+    np.save(root / "features.npy", FEATURES)
+    clean = table.read(root).features
+    (root / "features.npy").unlink()
+    labels, tensor = np.arange(30) // 5, torch.tensor(FEATURES, requires_grad=True)
+    np.savez(root / "features.npz", x=FEATURES, labels=labels)
+    assert table.read(root).features.fingerprint == clean.fingerprint
+    np.savez(root / "features.npz", x=FEATURES, labels=labels % 2)
+    assert "'labels' groups the samples otherwise" in problems_of(root)[0]
+    np.savez(root / "features.npz", train=FEATURES, test=FEATURES)
+    assert "save one matrix" in problems_of(root)[0]
+    (root / "features.npz").unlink()
+    for content in (tensor, {"features": tensor, "logits": tensor + 1}, (tensor, torch.tensor(labels))):
+        torch.save(content, root / "features.pt")
+        assert np.array_equal(table.read(root).features.load(), FEATURES.astype(np.float32))
+    torch.save({"features": tensor, "more": Tripwire()}, root / "features.pt")
+    assert "pickled code is never run" in problems_of(root)[0]
+
+
+def test_file_names_beside_features_do_not_change_the_draw(root):
+    np.save(root / "features.npy", FEATURES)
+    alone = table.read(save(root, without(SAMPLES, [0, 2])))
+    named = table.read(save(root, without(SAMPLES, 2).replace("path", "filename")))
+    assert (named.fingerprint, len(named.images)) == (alone.fingerprint, 30)
+
+
 def test_features_beside_or_in_place_of_images(root):
     np.save(root / "features.npy", FEATURES)
     beside = table.read(root)
@@ -218,7 +311,7 @@ def test_features_are_read_through_once_and_never_used_after_an_edit(root, monke
     first = table.read(root).features
     assert [len(block) for block in first.blocks()] == [7, 7, 7, 7, 2]
     with monkeypatch.context() as patch:
-        patch.setattr("orchestrator.data.own.features.blocks", None)
+        patch.setattr("orchestrator.data.own.features.blocks", lambda _: pytest.fail("read again"))
         assert table.read(root).features.fingerprint == first.fingerprint
     reading = first.blocks()
     next(reading)

@@ -10,16 +10,17 @@ import scipy.io
 from PIL import Image
 
 from orchestrator.core.errors import DataError, UserError
+from orchestrator.core.hashing import digest
 from orchestrator.data.dataset import Role
 from orchestrator.data.folds import make_folds
 from orchestrator.data.sources import open_dataset, published
-from tests.data.benchmark_files import cells, column, picture, write_xlsa17
+from tests.data.benchmark_files import CLASSES, cells, column, picture, write_xlsa17
 
 
 def test_rows_labels_and_roles_are_counted_from_zero(tmp_path):
     dataset = open_dataset(write_xlsa17(tmp_path / "mine"))
     assert (dataset.name, dataset.layout) == ("mine", "xlsa17")
-    assert dataset.roles.tolist() == [0, 0, 0, 1, 2, 2]
+    assert dataset.roles.tolist() == [0, 0, 1, 1, 2, 2]
     assert np.flatnonzero(dataset.is_test).tolist() == [4, 9, 14, *range(19, 30)]
     assert dataset.features.load()[:, 0].tolist() == list(range(1, 31))
     assert np.linalg.norm(dataset.vectors, axis=1) == pytest.approx(1)
@@ -36,8 +37,44 @@ def test_validation_classes_come_from_val_loc_or_are_drawn(tmp_path):
     named = open_dataset(write_xlsa17(tmp_path / "a", splits={"val_loc": column([6, 10])}, validation=None))
     assert named.roles.tolist() == [0, 1, 0, 0, 2, 2]
     drawn = open_dataset(write_xlsa17(tmp_path / "b", validation=None))
-    (label,) = np.flatnonzero(drawn.roles == Role.VAL)
-    assert drawn.classes[label] in drawn.notes[0]
+    first, second = np.flatnonzero(drawn.roles == Role.VAL)
+    assert f"{drawn.classes[first]}, {drawn.classes[second]}" in drawn.notes[0]
+
+
+@pytest.mark.parametrize("width", [3, 6, 9])
+@pytest.mark.parametrize("names", [{}, {"allclasses_names": None}])
+def test_matrices_may_lie_either_way(tmp_path, width, names):
+    vectors = np.random.default_rng(0).random((6, width))
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    features = np.arange(60.0).reshape(30, 2)
+    for att, stored in [(vectors, features), (vectors.T, features.T)]:
+        write_xlsa17(tmp_path, splits={"att": att, **names}, samples={"features": stored}, validation=None)
+        dataset = open_dataset(tmp_path)
+        assert dataset.vectors == pytest.approx(vectors)
+        assert (dataset.features.width, dataset.features.load().tolist()) == (2, features.tolist())
+
+
+def test_train_loc_and_val_loc_stand_in_for_trainval_loc_without_their_test_rows(tmp_path):
+    parts = {"trainval_loc": None, "train_loc": column(range(1, 11)), "val_loc": column(range(11, 21))}
+    dataset = open_dataset(write_xlsa17(tmp_path / "parts", splits=parts, validation=None))
+    assert dataset.fingerprint == open_dataset(write_xlsa17(tmp_path / "whole")).fingerprint
+
+
+def test_awa1_is_not_taken_for_a_wrong_awa2(tmp_path, monkeypatch):
+    monkeypatch.setitem(published.BY_CLASS_NAMES, digest(CLASSES), "awa2")
+    monkeypatch.setitem(published.COUNTS, "awa1", published.Counts(3, 2, 2, 2, 16, 14))
+    monkeypatch.setattr(published, "AWA1_ROWS", 30)
+    dataset = open_dataset(write_xlsa17(tmp_path / "AWA1"))
+    assert dataset.name == "AWA1"
+    assert dataset.notes == ("This is AWA1, which has AWA2's classes and other images.",)
+    assert "not the published AWA2" in open_dataset(write_xlsa17(tmp_path / "awa2")).notes[1]
+
+
+def test_other_files_are_named(tmp_path):
+    for name in ("sent_splits.mat", "testclasses.txt"):
+        (write_xlsa17(tmp_path) / name).touch()
+    (note,) = open_dataset(tmp_path).notes
+    assert note.endswith("(1): sent_splits.mat.")
 
 
 @pytest.mark.parametrize(
@@ -48,7 +85,7 @@ def test_validation_classes_come_from_val_loc_or_are_drawn(tmp_path):
         ({"splits": {"test_seen_loc": column([5]), "test_unseen_loc": column([10])}}, "unseen class 'bee'"),
         ({"splits": {"att": None}}, "lacks att"),
         ({"splits": {"att": np.zeros((3, 6))}}, "'ant' is all zeros"),
-        ({"samples": {"features": np.ones((30, 5))}}, "a column for each of 30"),
+        ({"samples": {"features": np.ones((29, 5))}}, "a column for each of 30"),
         ({"samples": {"features": None}}, "no features, and no images"),
         ({"validation": "fox\n"}, "'fox' is not one of the seen classes"),
     ],

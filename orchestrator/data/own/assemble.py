@@ -6,19 +6,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError, UserError
-from orchestrator.data.dataset import Dataset, Role
+from orchestrator.core.store import Store
+from orchestrator.data.dataset import Dataset, Origin, Role
 from orchestrator.data.own import checks
+from orchestrator.data.own.attributes import doubtful_columns
 from orchestrator.data.own.cells import UNKNOWN
 from orchestrator.data.own.classes import ClassTable, inspect_classes, unit_rows
 from orchestrator.data.own.draws import draw_roles, draw_test_list
 from orchestrator.data.own.names import embed_names, text_model
 from orchestrator.data.own.samples import Samples
 from orchestrator.data.own.sheet import find_table
+from orchestrator.data.own.unread import MadeUp, note_on_unread, problems_of_unread
+from orchestrator.data.saved_splits import SavedSplit, Side, find_split
+from orchestrator.data.settings import SETTINGS
 
 
-def assemble(samples: Samples) -> Dataset:
-    """Raises DataError with the problems of the tables, the features and then the images too."""
-    table = _classes(samples)
+def assemble(samples: Samples, store: Store | None = None) -> Dataset:
+    """Raises DataError with the problems of the tables, the features and then the images too.
+
+    What has to be drawn follows the split that is saved in `store`, if there is one.
+    """
+    table, has_table = _classes(samples)
+    made_up = _made_up(samples, table)
+    confirmed = has_table and set(samples.classes) <= set(table.names)
+    samples.problems[:0] = problems_of_unread(
+        samples, {*table.names, *samples.classes}, made_up, folders_confirmed=confirmed
+    )
+    samples.notes += note_on_unread(samples.unread)
     domains = tuple(sorted(set(samples.domains or ()) - {""}))
     samples.problems += checks.two_spellings(samples, "domain", samples.domains or [])
     labels = _positions(samples.classes, table.names)
@@ -29,7 +43,7 @@ def assemble(samples: Samples) -> Dataset:
     if not usable.any():
         raise DataError(samples.root, samples.problems + checks.image_problems(samples, None, usable))
 
-    roles, is_test = _roles_and_split(samples, table, labels, domain_ids, usable)
+    roles, is_test, split = _roles_and_split(samples, table, labels, domain_ids, usable, store)
     if usable.all() and UNKNOWN not in roles:
         samples.problems += checks.missing_roles(roles, labels)
     usable &= roles[labels] != UNKNOWN
@@ -65,6 +79,46 @@ def assemble(samples: Samples) -> Dataset:
         attribute_names=table.attribute_names,
         text_model=text_model() if table.attributes is None else None,
         notes=tuple(samples.notes),
+        origin=_origin(samples, table, roles, is_test, split),
+    )
+
+
+def _made_up(samples: Samples, table: ClassTable) -> set[MadeUp]:
+    """What the data does not state, and another of its files therefore might."""
+    reported = table.roles is not None and UNKNOWN in table.roles
+    lacking = {
+        MadeUp.LABELS: samples.layout == "folders",
+        MadeUp.DOMAINS: samples.layout == "folders" and not samples.domains,
+        MadeUp.VECTORS: table.attributes is None and not reported,
+        MadeUp.UNSEEN: table.roles is None and not samples.has_classes_only_in_test(),
+        MadeUp.VALIDATION: not _states_roles(table) and not reported,
+        MadeUp.SPLIT: samples.given_split is None,
+    }
+    return {kind for kind, is_lacking in lacking.items() if is_lacking}
+
+
+def _states_roles(table: ClassTable) -> bool:
+    return table.roles is not None and Role.VAL in table.roles
+
+
+def _origin(
+    samples: Samples,
+    table: ClassTable,
+    roles: NDArray[np.int64],
+    is_test: NDArray[np.bool_],
+    split: SavedSplit | None,
+) -> Origin:
+    companions = [samples.root / SETTINGS, *([samples.features.path] if samples.features else [])]
+    return Origin(
+        root=samples.root,
+        paths=samples.paths,
+        boxes=samples.boxes,
+        attributes=table.attributes,
+        attribute_titles=table.attribute_titles,
+        companions=tuple(file for file in companions if file.exists()),
+        drew_roles=table.roles is None or not np.array_equal(roles, table.roles),
+        drew_test_list=samples.is_test is None or not np.array_equal(is_test, samples.is_test),
+        split=split,
     )
 
 
@@ -73,19 +127,22 @@ def _positions(cells: list[str], names: tuple[str, ...]) -> NDArray[np.int64]:
     return np.array([position.get(cell, UNKNOWN) for cell in cells], dtype=np.int64)
 
 
-def _classes(samples: Samples) -> ClassTable:
-    """The classes by name: those of the classes table, or else those that the samples name."""
+def _classes(samples: Samples) -> tuple[ClassTable, bool]:
+    """The classes by name, and whether they are a classes table's or only those that the samples name."""
     named = set(samples.classes) - {""}
     bare = ClassTable(tuple(sorted(named)), None, None, ())
     try:
         if (path := find_table(samples.root, "classes")) is None:
             samples.problems += checks.two_spellings(samples, "class", samples.classes)
-            return bare
+            return bare, False
+        samples.unread = [file for file in samples.unread if file != path.name]
         table, problems = inspect_classes(path)
     except DataError as error:
         samples.problems += error.problems
         # With the roles unknown, nothing can be said about which side a sample is on.
-        return replace(bare, roles=np.full(len(named), UNKNOWN))
+        return replace(bare, roles=np.full(len(named), UNKNOWN)), False
+    if table.attributes is not None:
+        problems += doubtful_columns(path.name, table.attribute_titles, table.attributes)
     samples.problems += problems + checks.unlisted_classes(samples, table, path.name)
     samples.notes += table.notes
     row_of = {name: row for row, name in enumerate(table.names) if name}
@@ -94,12 +151,13 @@ def _classes(samples: Samples) -> ClassTable:
         samples.notes.append(f"Classes without samples {fate}: {', '.join(empty)}.")
     names = sorted(row_of.keys() & named if table.roles is None else row_of)
     rows = [row_of[name] for name in names]
-    return replace(
+    by_name = replace(
         table,
         names=tuple(names),
         roles=None if table.roles is None else table.roles[rows],
         attributes=None if table.attributes is None else table.attributes[rows],
     )
+    return by_name, True
 
 
 def _roles_and_split(
@@ -108,29 +166,44 @@ def _roles_and_split(
     labels: NDArray[np.int64],
     domain_ids: NDArray[np.int64],
     usable: NDArray[np.bool_],
-) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    given = samples.is_test if samples.is_test is not None and samples.is_test.any() else None
+    store: Store | None,
+) -> tuple[NDArray[np.int64], NDArray[np.bool_], SavedSplit | None]:
+    """Each class's role, whether each sample is in the test list, and what to save of them."""
+    given = samples.given_split
+    if given is not None and table.roles is not None and _states_roles(table):
+        return table.roles, given, None
+    keys = samples.keys()
+    earlier = find_split(None if samples.problems else store, samples.root, table.names, keys)
     cells = domain_ids * len(table.names) + labels
     trained = np.unique(cells[usable if given is None else usable & ~given])
-    roles, notes = draw_roles(
-        table.names, table.roles, np.bincount(trained % len(table.names), minlength=len(table.names))
-    )
+    spread = np.bincount(trained % len(table.names), minlength=len(table.names))
+    roles, notes = draw_roles(table.names, table.roles, spread, earlier.roles)
     samples.notes += notes
     unseen = usable & (roles[labels] == Role.TEST)
+    sides = np.full(len(labels), Side.NOT_DRAWN, np.int8)
     if given is None:
-        is_test = draw_test_list(cells, samples.lots(), unseen)
+        is_test = draw_test_list(cells, samples.lots(), unseen, earlier.sides_of(keys))
+        sides[~unseen] = np.where(is_test[~unseen], Side.TEST, Side.TRAIN)
         samples.notes.append(
             f"The test list was drawn with a fixed seed: {(is_test & ~unseen).sum()} of the "
             f"{(~unseen).sum()} samples of seen classes, with exact copies kept on one side."
         )
-        return roles, is_test
-    if table.roles is None and (unseen & ~given).any():
-        lots = samples.lots()
-        copies = ~given & ~unseen & np.isin(lots, lots[unseen & ~given])
-        if copies.any():
-            samples.notes.append(f"{copies.sum()} copies of unseen samples were moved to the test list.")
-        return roles, given | copies
-    return roles, given
+    else:
+        is_test = given if table.roles is not None else _with_copies_of_unseen(samples, given, unseen)
+    role_of = {name: Role(role) for name, role in zip(table.names, roles, strict=True) if role != UNKNOWN}
+    return roles, is_test, earlier.extended(role_of, keys, sides)
+
+
+def _with_copies_of_unseen(
+    samples: Samples, is_test: NDArray[np.bool_], unseen: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    if not (unseen & ~is_test).any():
+        return is_test
+    lots = samples.lots()
+    copies = ~is_test & ~unseen & np.isin(lots, lots[unseen & ~is_test])
+    if copies.any():
+        samples.notes.append(f"{copies.sum()} copies of unseen samples were moved to the test list.")
+    return is_test | copies
 
 
 def _vectors(samples: Samples, table: ClassTable) -> NDArray[np.float32]:

@@ -26,18 +26,18 @@ def choices(sheet: Sheet, title: str, cells: list[str], meanings: Mapping[str, i
 
 def numbers(sheet: Sheet, columns: Mapping[str, list[str]], *, optional: bool = False) -> NDArray[np.float64]:
     """(rows, columns), with NaN where a cell was reported or, if `optional`, left empty."""
-    numeric = [cell for cells in columns.values() for cell in cells if _number(cell) is not None]
+    numeric = [cell for cells in columns.values() for cell in cells if as_number(cell) is not None]
     unclear = _unclear_mark(numeric, sheet.delimiter)
     values = np.full((len(sheet.rows), len(columns)), np.nan)
     for position, (title, cells) in enumerate(columns.items()):
-        if not optional and all(_number(cell) is None for cell in cells):
+        if not optional and all(as_number(cell) is None for cell in cells):
             found = f"text such as {max(cells)!r}" if any(cells) else "nothing"
             sheet.problems.append(
                 f"{sheet.path.name}: the column {title!r} holds {found}; give numbers, or remove it"
             )
             continue
         for index, cell in enumerate(cells):
-            value = _number(cell)
+            value = as_number(cell)
             if cell.lower() in MISSING:
                 if not optional:
                     sheet.report(index, f"{title} is {cell or 'empty'}; it needs a number")
@@ -64,7 +64,7 @@ def _unclear_mark(numeric: list[str], delimiter: str) -> str | None:
     return foreign if all(MAYBE_THOUSANDS.fullmatch(cell) for cell in cells) else None
 
 
-def _number(cell: str) -> float | None:
+def as_number(cell: str) -> float | None:
     try:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:

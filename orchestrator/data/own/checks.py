@@ -1,36 +1,55 @@
 """Problems that show only when the samples and their classes are put together."""
 
+import difflib
 import unicodedata
 from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.core.errors import DataError
+from orchestrator.core.errors import MAX_LISTED_PROBLEMS, DataError
 from orchestrator.data.dataset import Role
 from orchestrator.data.duplicates import on_both_sides
-from orchestrator.data.own.classes import ClassTable, suggestion
+from orchestrator.data.own.classes import ClassTable
 from orchestrator.data.own.samples import Samples
 
 
 def unlisted_classes(samples: Samples, table: ClassTable, file: str) -> list[str]:
     counts = Counter(samples.classes)
-    first = {name: index for index, name in reversed(list(enumerate(samples.classes)))}
+    unlisted = sorted(counts.keys() - {"", *table.names})
+    first = _first_places(samples.classes) if unlisted else {}
+    # A search goes through every name, so only the problems that are printed get one.
+    known = {name.casefold(): name for name in table.names}
+    hints = {name: _suggestion(name, known) for name in unlisted[:MAX_LISTED_PROBLEMS]}
     return [
         f"{samples.where(first[name])}: the class {name!r} ({counts[name]} in all) has no row in {file}, "
-        f"and so no vector{suggestion(name, table.names)}"
-        for name in sorted(counts.keys() - {"", *table.names})
+        f"and so no vector{hints.get(name, '')}"
+        for name in unlisted
     ]
+
+
+def _suggestion(name: str, known: dict[str, str]) -> str:
+    close = difflib.get_close_matches(name.casefold(), known, n=1, cutoff=0.75)
+    return f"; did you mean {known[close[0]]!r}?" if close else ""
+
+
+def _first_places(names: list[str]) -> dict[str, int]:
+    return {names[index]: index for index in reversed(range(len(names)))}
 
 
 def two_spellings(samples: Samples, kind: str, names: list[str]) -> list[str]:
     """Names that differ only in case, letter width or a full stop, which may or may not mean the same."""
-    first: dict[str, str] = {}
-    return [
-        f"{samples.where(names.index(name))}: the {kind} {name!r} is also spelt {usual!r}; use one spelling"
+    usual: dict[str, str] = {}
+    odd = {
+        name: spelling
         for name, _ in Counter(names).most_common()
-        if (usual := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name))
+        if (spelling := usual.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name))
         != name
+    }
+    first = _first_places(names) if odd else {}
+    return [
+        f"{samples.where(first[name])}: the {kind} {name!r} is also spelt {spelling!r}; use one spelling"
+        for name, spelling in odd.items()
     ]
 
 
@@ -41,7 +60,7 @@ def missing_roles(roles: NDArray[np.int64], labels: NDArray[np.int64]) -> list[s
         return []
     return [
         f"no class that has samples has the role {' or '.join(absent)}; "
-        "it takes at least three classes: one to train on, one to validate on and one unseen"
+        "it takes classes to train on, at least two to validate on and at least two unseen ones"
     ]
 
 

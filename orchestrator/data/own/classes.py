@@ -1,6 +1,5 @@
 """The classes table: names, roles and attributes."""
 
-import difflib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +8,10 @@ from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError
 from orchestrator.data.dataset import Role
+from orchestrator.data.own.attributes import attribute_name, is_aside
 from orchestrator.data.own.cells import choices, numbers
-from orchestrator.data.own.sheet import CLASS, Sheet, column_key, is_row_count, read_sheet
+from orchestrator.data.own.sheet import Sheet, read_sheet
+from orchestrator.data.own.words import CLASS_TITLES
 
 ROLES = {
     "train": Role.TRAIN,
@@ -20,8 +21,6 @@ ROLES = {
     "validation": Role.VAL,
     "unseen": Role.TEST,
 }
-ID_COLUMNS = frozenset({"id", "index", "idx", "classid", "label", "no", "no.", "#"})
-REMARK_COLUMNS = frozenset({"note", "remark", "comment", "description"})
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,12 @@ class ClassTable:
     names: tuple[str, ...]
     roles: NDArray[np.int64] | None  # (C,) of Role
     attributes: NDArray[np.float64] | None  # (C, A), as written
-    attribute_names: tuple[str, ...]
+    attribute_titles: tuple[str, ...]  # as the header has them
     notes: tuple[str, ...] = ()
+
+    @property
+    def attribute_names(self) -> tuple[str, ...]:
+        return tuple(map(attribute_name, self.attribute_titles))
 
 
 def read_classes(path: Path) -> ClassTable:
@@ -46,12 +49,12 @@ def read_classes(path: Path) -> ClassTable:
 def inspect_classes(path: Path) -> tuple[ClassTable, list[str]]:
     """The table as far as it can be read, and its problems."""
     sheet = read_sheet(path)
-    names = sheet.take(CLASS) or [""] * len(sheet.rows)
+    names = sheet.take_any(CLASS_TITLES) or [""] * len(sheet.rows)
     _check_names(sheet, names)
-    role_cells = sheet.take("role")
+    role_cells = sheet.take("role") or sheet.take_words(ROLES)
     roles = None if role_cells is None else choices(sheet, "role", role_cells, ROLES)
 
-    aside = [title for title, cells in sheet.columns.items() if _is_aside(title, cells)]
+    aside = [title for title, cells in sheet.columns.items() if is_aside(title, cells)]
     notes = (f"Columns of {path.name} that are not attributes: {', '.join(aside)}.",) if aside else ()
     columns = {title: cells for title, cells in sheet.columns.items() if title not in aside}
     attributes = numbers(sheet, columns) if columns else None
@@ -65,18 +68,6 @@ def unit_rows(matrix: NDArray[np.floating]) -> NDArray[np.float32]:
     """Class vectors from rows that are finite and not all zero."""
     scaled = matrix / np.abs(matrix).max(axis=1, keepdims=True)  # so that no square overflows
     return (scaled / np.linalg.norm(scaled, axis=1, keepdims=True)).astype(np.float32)
-
-
-def suggestion(name: str, known: tuple[str, ...]) -> str:
-    folded = {other.casefold(): other for other in known}
-    close = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.75)
-    return f"; did you mean {folded[close[0]]!r}?" if close else ""
-
-
-def _is_aside(title: str, cells: list[str]) -> bool:
-    """Row numbers and remarks. Any other column was probably meant as an attribute."""
-    key = column_key(title)
-    return key.removesuffix("s") in REMARK_COLUMNS or (key in ID_COLUMNS and is_row_count(cells))
 
 
 def _check_names(sheet: Sheet, names: list[str]) -> None:

@@ -1,7 +1,7 @@
-"""`features.npy`: one row a sample."""
+"""`features.npy`, `.npz` or `.pt`: one row a sample."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,42 +12,86 @@ from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError
 from orchestrator.core.hashing import digest
-from orchestrator.data.arrays import blocks
+from orchestrator.data.arrays import blocks, blocks_of
 from orchestrator.data.dataset import Features
 from orchestrator.data.memory import Findings, remembered, state_of
+from orchestrator.data.own.containers import read_arrays
+from orchestrator.data.own.words import few, name_same_groups
+from orchestrator.data.settings import Settings
+
+FEATURES = "features.npy"
+CONTAINERS = ("features.npz", "features.pt", "features.pth")
+LABEL_ARRAYS = frozenset({"label", "labels", "y", "target", "targets", "class", "classes", "item 1"})
+
+Blocks = Callable[[], Iterator[np.ndarray]]
 
 
 @dataclass(frozen=True)
 class FeatureFile:
+    path: Path
     features: Features
     identities: NDArray[np.uint64]  # (N,) equal for equal rows
     finite: NDArray[np.bool_]  # (N,)
 
 
-def scan_features(path: Path, samples: int) -> FeatureFile:
-    matrix = _open(path)
-    if len(matrix) != samples:
-        hint = "; transpose it" if matrix.shape[1] == samples else ""
-        raise _unusable(path, f"it has {len(matrix):,} rows for {samples:,} samples{hint}")
+def find_features(root: Path, settings: Settings) -> Path | None:
+    found = [
+        name
+        for name in (FEATURES, *CONTAINERS)
+        if ((root / name).is_symlink() or (root / name).exists()) and not settings.ignores(name)
+    ]
+    if len(found) > 1 and FEATURES not in found:
+        raise DataError(root, [f"it has {' and '.join(found)}; keep one of them"])
+    return root / found[0] if found else None
+
+
+def scan_features(path: Path, classes: list[str]) -> FeatureFile:
+    """`classes` has each sample's class."""
     path = path.parent.resolve() / path.name
     state = _state(path)
-    found = remembered(["features", str(path)], state, partial(_scan, path))
+    matrix = _open(path) if path.name == FEATURES else _from_container(path, classes)
+    if matrix.dtype.kind not in "fiub":
+        raise _unusable(path, f"it holds {matrix.dtype}, not real numbers")
+    if matrix.ndim != 2 or not matrix.size:
+        raise _unusable(path, f"its shape is {matrix.shape}, not (samples, features)")
+    if len(matrix) != len(classes):
+        hint = "; transpose it" if matrix.shape[1] == len(classes) else ""
+        raise _unusable(path, f"it has {len(matrix):,} rows for {len(classes):,} samples{hint}")
+    read = partial(blocks, path) if path.name == FEATURES else partial(blocks_of, matrix)
+    found = remembered(["features", str(path)], state, partial(_scan, read))
     features = Features(
-        blocks=partial(_unchanged_blocks, path, state),
+        blocks=partial(_unchanged_blocks, path, state, read),
         width=matrix.shape[1],
         fingerprint=digest(found["identities"]),
         source=f"the data set's own {path.name}",
     )
-    return FeatureFile(features, **found)
+    return FeatureFile(path, features, **found)
+
+
+def _from_container(path: Path, classes: list[str]) -> np.ndarray:
+    arrays = read_arrays(path)
+    for name, labels in arrays.items():
+        is_labels = name.lower() in LABEL_ARRAYS and labels.shape == (len(classes),)
+        if is_labels and not name_same_groups(classes, list(map(str, labels.tolist()))):
+            raise _unusable(
+                path,
+                f"its array {name!r} groups the samples otherwise than the table's classes do; "
+                "put the rows of both in one order, or save the features alone",
+            )
+    matrices = [name for name, array in arrays.items() if array.ndim > 1]
+    if "features" in arrays or len(matrices) == 1:
+        return arrays["features" if "features" in arrays else matrices[0]]
+    found = few([f"{name} {array.shape}" for name, array in arrays.items()]) or "no array"
+    raise _unusable(path, f"it has {found}; save one matrix of (samples, features), or name it 'features'")
 
 
 def _state(path: Path) -> str:
     return state_of(path.parent, [path.name])
 
 
-def _scan(path: Path) -> Findings:
+def _scan(read: Blocks) -> Findings:
     hashes, finite = [], []
-    for block in map(_as_float32, blocks(path)):
+    for block in map(_as_float32, read()):
         finite.append(np.isfinite(block).all(axis=1))
         hashes += [hashlib.sha256(row.data).digest()[:8] for row in block]
     return {"identities": np.frombuffer(b"".join(hashes), np.uint64), "finite": np.concatenate(finite)}
@@ -59,15 +103,10 @@ def _unusable(path: Path, cause: str) -> DataError:
 
 def _open(path: Path) -> np.memmap:
     try:
-        matrix = np.lib.format.open_memmap(path, mode="r")
+        return np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:
         cause = f"it is not a whole array of numbers as numpy.save writes it; pickles are not read ({error})"
         raise _unusable(path, cause) from error
-    if matrix.dtype.kind not in "fiub":
-        raise _unusable(path, f"it holds {matrix.dtype}, not real numbers")
-    if matrix.ndim != 2 or not matrix.size:
-        raise _unusable(path, f"its shape is {matrix.shape}, not (samples, features)")
-    return matrix
 
 
 def _as_float32(values: np.ndarray) -> NDArray[np.float32]:
@@ -77,10 +116,10 @@ def _as_float32(values: np.ndarray) -> NDArray[np.float32]:
     return converted
 
 
-def _unchanged_blocks(path: Path, state: str) -> Iterator[NDArray[np.float32]]:
+def _unchanged_blocks(path: Path, state: str, read: Blocks) -> Iterator[NDArray[np.float32]]:
     """Other values would be stored under the fingerprint of those that were checked."""
     with suppress(OSError, ValueError):  # a file that is being saved again cannot be mapped
-        for block in map(_as_float32, blocks(path)):
+        for block in map(_as_float32, read()):
             if _state(path) != state:
                 break
             yield block

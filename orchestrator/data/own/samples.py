@@ -1,9 +1,13 @@
 """The samples of either layout, and which of them are copies of each other."""
 
+import hashlib
 import os
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +17,7 @@ from orchestrator.core.hashing import digest
 from orchestrator.data.images import ImageFiles
 from orchestrator.data.own.features import FeatureFile
 from orchestrator.data.own.sheet import tidy
+from orchestrator.data.settings import Settings
 
 TAIL_BYTES = 2048
 
@@ -25,16 +30,29 @@ class Samples:
     layout: str
     classes: list[str]
     domains: list[str] | None = None
+    settings: Settings = field(default_factory=Settings)
+    unread: list[str] = field(default_factory=list)  # files that could hold labels, splits or vectors
     is_test: NDArray[np.bool_] | None = None
     paths: list[str] | None = None
     boxes: NDArray[np.float64] | None = None
     features: FeatureFile | None = None
+    known_by_features: bool = False  # so that the paths play no part in a draw
     no_images_because: str | None = None
     table: str = ""  # the file that lists them
     rows: list[int] | None = None  # each one's row there
     split_known: NDArray[np.bool_] | None = None  # False where the split was reported
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def given_split(self) -> NDArray[np.bool_] | None:
+        """Whether each sample is in the test list, if the data has one."""
+        return self.is_test if self.is_test is not None and self.is_test.any() else None
+
+    def has_classes_only_in_test(self) -> bool:
+        if self.given_split is None:
+            return False
+        return bool(set(self.classes).difference(compress(self.classes, (~self.given_split).tolist())))
 
     def where(self, index: int) -> str:
         if self.rows is not None:
@@ -54,7 +72,47 @@ class Samples:
             None if held_out is None else held_out[chosen],
             None if self.rows is None else [self.rows[index] for index in chosen],
             self.table,
+            self.settings.white_level,
         )
+
+    def find(self, mention: str, folder: str) -> int | None:
+        """The sample that a file in `folder` means: by its path, or by an ending that no other path has."""
+        mention = _folded(mention)
+        for path in (mention, f"{_folded(folder)}/{mention}") if folder else (mention,):
+            if path in self._by_path:
+                return self._by_path[path]
+        parts = mention.split("/")
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        return next((self._by_ending[ending] for ending in endings if ending in self._by_ending), None)
+
+    @cached_property
+    def _by_path(self) -> dict[str, int]:
+        return {_folded(path): index for index, path in enumerate(self.paths or ())}
+
+    @cached_property
+    def _by_ending(self) -> dict[str, int | None]:
+        """None for an ending that several paths have. The suffix may be left out."""
+        found: dict[str, int | None] = {}
+        for path, index in self._by_path.items():
+            while path:
+                for ending in {path, posixpath.splitext(path)[0]}:
+                    found[ending] = None if ending in found else index
+                path = path.partition("/")[2]
+        return found
+
+    def keys(self) -> NDArray[np.uint64]:
+        """What a saved split knows a sample by: its path in the folder and its box, or its features."""
+        if self.features and (self.paths is None or self.known_by_features):
+            return self.features.identities
+        inside = _folded(f"{self.root}/")
+        names = (
+            _folded(path).removeprefix(inside) + self._box(index)
+            for index, path in enumerate(self.paths or self.classes)
+        )
+        hashes = (
+            hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest() for name in names
+        )
+        return np.frombuffer(b"".join(hashes), "<u8")
 
     def listed_identities(self, spelling: Callable[[str], str] = str) -> NDArray[np.uint64] | None:
         """Equal for rows that name the same file and box."""
@@ -65,6 +123,8 @@ class Samples:
 
     def lots(self) -> NDArray[np.uint64]:
         """A random number a sample, which copies share and the order of rows does not affect."""
+        if self.features and self.known_by_features:
+            return self.features.identities
         listed = self.listed_identities(lambda path: tidy(path).casefold())
         kinds = [] if listed is None else [listed]
         if self.features:
@@ -108,6 +168,10 @@ class Samples:
         for index, identity in suspects.items():
             groups[index] = first.setdefault(identity, index)
         return groups
+
+
+def _folded(path: str) -> str:
+    return tidy(path).replace("\\", "/").removeprefix("./").casefold()
 
 
 def _alike(indices: list[int], test: Callable[[int], Hashable]) -> dict[int, Hashable]:

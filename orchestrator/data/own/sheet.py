@@ -4,9 +4,9 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,13 +14,15 @@ import pyarrow.parquet as pq
 
 from orchestrator.core.errors import DataError
 from orchestrator.data import limits
+from orchestrator.data.own.words import CLASS_TITLES
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
 SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_LINES = 30  # a title may stand above the header
-UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the index, as pandas and R save it
+UNNAMED = re.compile(r"|Unnamed: [\d.]+|\.\.\.\d+|__index_level_\d+__")  # the index, as pandas and R save it
 CLASS = "class"
+IGNORE = "ignore:"  # before a title, it keeps the column from being read
 
 Rows = Iterable[tuple[int, list[str]]]
 
@@ -40,6 +42,29 @@ class Sheet:
                 cells = self.columns.pop(title)
                 return cells if any(cells) else None
         return None
+
+    def take_any(self, names: Sequence[str]) -> list[str] | None:
+        """Removes the column with the first of the names or, failing that, with another of them."""
+        if cells := self.take(names[0]):
+            return cells
+        titles = [title for title, cells in self.columns.items() if column_key(title) in names and any(cells)]
+        # Beside a column of names, one of numbers only counts them.
+        titles = [title for title in titles if not all(map(str.isdecimal, self.columns[title]))] or titles
+        if len(titles) > 1:
+            self.problems.append(
+                f"{self.path.name}: the {names[0]} could be in {' or '.join(map(repr, titles))}; "
+                f"call the right column {names[0]!r}"
+            )
+        return self.columns.pop(titles[0]) if titles else None
+
+    def take_words(self, words: Container[str]) -> list[str] | None:
+        """Removes the column that holds several of these words and nothing else, whatever its title."""
+        titles = [
+            title
+            for title, cells in self.columns.items()
+            if all(cell.lower() in words for cell in cells) and len(set(cells)) > 1
+        ]
+        return self.columns.pop(titles[0]) if len(titles) == 1 else None
 
     def report(self, index: int, cause: str) -> None:
         self.problems.append(f"{self.path.name} row {self.rows[index]}: {cause}")
@@ -94,15 +119,17 @@ def _too_large(path: Path) -> DataError:
 
 
 def _no_header(path: Path, first: str) -> DataError:
-    return _unusable(path, f"no header with a column named 'class' was found; it starts with {first[:80]!r}")
+    return _unusable(
+        path, f"no header with a column named 'class' or 'label' was found; it starts with {first[:80]!r}"
+    )
 
 
 def _read_text(path: Path) -> Sheet:
     with path.open(encoding="utf-8-sig", newline="") as file:
         top = list(islice(file, HEADER_SEARCH_LINES))
-        for above, line in enumerate(top):
-            for delimiter in DELIMITERS:
-                if CLASS in map(column_key, next(_records([line], delimiter))[1]):
+        for titles in ({CLASS}, set(CLASS_TITLES)):
+            for (above, line), delimiter in product(enumerate(top), DELIMITERS):
+                if titles.intersection(map(column_key, next(_records([line], delimiter))[1])):
                     file.seek(0)
                     records = _records(islice(file, above, None), delimiter, above)
                     return _fill(Sheet(path, delimiter), next(records)[1], records)
@@ -125,7 +152,7 @@ def _read_parquet(path: Path) -> Sheet:
         if max(unpacked, 8 * about.num_rows * about.num_columns) > limits.MAX_TABLE_BYTES:
             raise _too_large(path)
         table = file.read()
-    if CLASS not in map(column_key, table.column_names):
+    if set(CLASS_TITLES).isdisjoint(map(column_key, table.column_names)):
         raise _no_header(path, ",".join(table.column_names))
     for column in table.schema:
         if pa.types.is_nested(column.type):
@@ -155,8 +182,11 @@ def _fill(sheet: Sheet, header: list[str], records: Rows) -> Sheet:
     if not sheet.rows:
         raise _unusable(sheet.path, "it has a header and no rows")
     for position, (title, column) in enumerate(zip(header, columns, strict=True)):
+        if title.casefold().startswith(IGNORE):
+            continue
+        leads = position < 2 or all(map(UNNAMED.fullmatch, header[:position]))
         if not UNNAMED.fullmatch(title):
             sheet.columns[title] = column
-        elif any(column) and not title.startswith("__") and not (position < 2 and is_row_count(column)):
+        elif any(column) and not title.startswith("__") and not (leads and is_row_count(column)):
             sheet.problems.append(f"{sheet.path.name}: column {position + 1} has values but no name")
     return sheet

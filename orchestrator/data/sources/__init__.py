@@ -3,16 +3,23 @@
 from pathlib import Path
 
 from orchestrator.core.errors import UserError
+from orchestrator.core.store import Store
 from orchestrator.data.dataset import Dataset
+from orchestrator.data.own.unread import hint_at_labels
+from orchestrator.data.settings import read_settings
 from orchestrator.data.sources import domainnet, folders, table, xlsa17
+from orchestrator.data.walking import subfolders
 
 # Plain folders come last, because the other layouts hold folders of images too.
 LAYOUTS = (xlsa17, table, domainnet, folders)
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar")
 
 
-def open_dataset(path: Path, benchmark: str | None = None) -> Dataset:
-    """Read the folder in whichever layout it has. `benchmark` picks one set where it holds several."""
+def open_dataset(path: Path, benchmark: str | None = None, store: Store | None = None) -> Dataset:
+    """Read the folder in whichever layout it has.
+
+    `benchmark` picks one set where it holds several. `store` is read for a split that was drawn earlier.
+    """
     path = path.expanduser().resolve()
     if not path.exists():
         raise UserError(f"There is no data at {path}: it does not exist.")
@@ -21,7 +28,7 @@ def open_dataset(path: Path, benchmark: str | None = None) -> Dataset:
             raise UserError(f"{path} is an archive. Unpack it and give the folder.")
         raise UserError(f"{path} is a file. Give the data set's folder, perhaps {path.parent}.")
     try:
-        return _read(_pick(path, benchmark))
+        return _read(_pick(path, benchmark), store)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
 
@@ -40,18 +47,21 @@ def _pick(path: Path, benchmark: str | None) -> Path:
     raise UserError(f"{path} {problem}. Give one of:\n" + "\n".join(f"  {each}" for each in sets.values()))
 
 
-def _read(path: Path) -> Dataset:
-    for layout in LAYOUTS[:-1]:
-        if layout.recognises(path):
-            return layout.read(path)
+def _read(path: Path, store: Store | None) -> Dataset:
+    if xlsa17.recognises(path):
+        return xlsa17.read(path)
+    if table.recognises(path):
+        return table.read(path, store)
+    if domainnet.recognises(path):
+        return domainnet.read(path)
     # An archive often unpacks to one folder more than expected, which would pass for a class or a domain.
-    inner = [each for each in path.iterdir() if each.is_dir() and not each.name.startswith((".", "__"))]
+    inner = [each for each in subfolders(path, read_settings(path)) if not each.name.startswith("__")]
     if len(inner) == 1 and any(layout.recognises(inner[0]) for layout in LAYOUTS[:-1]):
-        return _read(inner[0])
+        return _read(inner[0], store)
     if folders.recognises(path):
-        return folders.read(path)
+        return folders.read(path, store)
     raise UserError(
-        f"{path} is in no known layout. A data set is a folder with one of:\n"
+        f"{path} is in no known layout.{hint_at_labels(path)} A data set is a folder with one of:\n"
         "  - samples.csv and classes.csv (or .parquet), with images or features.npy\n"
         "  - images as class/image or domain/class/image\n"
         "  - res101.mat and att_splits.mat, as in xlsa17\n"

@@ -53,6 +53,9 @@ class LetterImages:
         letter, typeface = self.letters[label], list(lettering.TYPEFACES)[domain]
         return lettering.draw(letter, typeface, derive_seed("demo", letter, typeface, copy))
 
+    def white_level(self) -> None:
+        return None
+
     def fingerprint(self) -> str:
         return digest(self.letters, IMAGES_EACH, lettering.fingerprint())
 

@@ -14,8 +14,13 @@ from orchestrator.core.errors import DataError
 from orchestrator.data.dataset import Dataset, Role
 from orchestrator.data.images import ImageFiles
 from orchestrator.data.limits import MAX_TABLE_BYTES
+from orchestrator.data.own.glance import DATA_SUFFIXES
+from orchestrator.data.own.sheet import tables_named
+from orchestrator.data.own.unread import note_on_unread
+from orchestrator.data.settings import read_settings
 from orchestrator.data.sources import published
 from orchestrator.data.sources.vectors import unit_rows
+from orchestrator.data.walking import files_near_top
 
 DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
 CLASS_FILES = {Role.TRAIN: "train_classes.npy", Role.VAL: "val_classes.npy", Role.TEST: "test_classes.npy"}
@@ -25,7 +30,13 @@ OWN_VECTORS = "class_vectors.npz"
 
 
 def recognises(path: Path) -> bool:
-    return any((path / f"{domain}_test.txt").is_file() for domain in _domains(path, "train"))
+    """Other data has such lists too, so it also takes a class file, or DomainNet's domains and no table."""
+    domains = {domain for domain in _domains(path, "train") if (path / f"{domain}_test.txt").is_file()}
+    if not domains:
+        return False
+    if any((path / name).is_file() for name in (*CLASS_FILES.values(), PICKLED_VECTORS)):
+        return True
+    return domains <= set(DOMAINS) and not tables_named(path, "classes")
 
 
 def read(path: Path) -> Dataset:
@@ -62,13 +73,18 @@ def read(path: Path) -> Dataset:
         notes.append(f"{repeats:,} lines of the lists repeat an earlier line's file; all are kept.")
     if vectors_file.name == OWN_VECTORS:
         notes.append(f"The class vectors are those of {OWN_VECTORS}, not the published word2vec ones.")
+    settings = read_settings(path)
+    notes += note_on_unread(
+        [file for file in files_near_top(path, settings, DATA_SUFFIXES) if file not in needed]
+    )
     dataset = replace(dataset, source_only=tuple(reasons), notes=tuple(notes))
 
     if absent := [domain for domain in domains if not (path / domain).is_dir()]:
         archives = ", ".join(f"{domain}.zip" for domain in absent)
         return replace(dataset, no_images_because=f"they are not all there. Unpack {archives} in {path}")
     real = dataset.domains == DOMAINS and not published.differences(dataset, "domainnet")
-    return replace(dataset, name="domainnet" if real else path.name, images=ImageFiles(path, files))
+    images = ImageFiles(path, files, stated_white_level=settings.white_level)
+    return replace(dataset, name="domainnet" if real else path.name, images=images)
 
 
 def _domains(path: Path, part: str) -> list[str]:

@@ -1,42 +1,45 @@
 """A user's own data in plain folders: `class/image` or `domain/class/image`, with or without splits."""
 
-import os
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from orchestrator.core.errors import DataError
+from orchestrator.core.store import Store
 from orchestrator.data.dataset import Dataset
-from orchestrator.data.decoding import SUFFIXES
 from orchestrator.data.own.assemble import assemble
+from orchestrator.data.own.glance import DATA_SUFFIXES
+from orchestrator.data.own.lists import apply_lists
 from orchestrator.data.own.samples import Samples
 from orchestrator.data.own.sheet import tables_named, tidy
+from orchestrator.data.own.unread import hint_at_labels
+from orchestrator.data.own.words import SPLITS, TEST, VALIDATION, few
+from orchestrator.data.settings import Settings, read_settings
+from orchestrator.data.walking import is_image, suffix_of, walk
 
-# These count as samples too, so that the image check reports them and none is dropped unnoticed.
-UNSUPPORTED = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".psd", ".dng", ".cr2", ".nef"})
-SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir"})
-TRAIN, TEST = {"train", "training"}, {"test", "testing"}
-VALIDATION = {"val", "valid", "validation"}
-SPLITS = TRAIN | TEST | VALIDATION
-MAX_DEPTH = 5  # also ends a loop of links
+USUAL_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 SHAPES = "use class/image or domain/class/image, inside train/ and test/ if the data is split"
-
-Parts = tuple[str, ...]
 
 
 def recognises(path: Path) -> bool:
     if not path.is_dir() or tables_named(path, "samples"):
         return False
-    return any(len(parts) > 1 and _is_image(parts) for parts in _walk(str(path), (), []))
+    return any(len(parts) > 1 and is_image(parts[-1]) for parts in walk(str(path), read_settings(path), []))
 
 
-def read(path: Path) -> Dataset:
+def read(path: Path, store: Store | None = None) -> Dataset:
     root = path.resolve()
+    settings = read_settings(root)
     problems: list[str] = []
-    found = list(_walk(str(root), (), problems))
-    images = [parts for parts in found if _is_image(parts)]
+    images, unread, others = [], [], []
+    for parts in walk(str(root), settings, problems):
+        if is_image(parts[-1]):
+            images.append(parts)
+        elif suffix_of(parts[-1]) in DATA_SUFFIXES:
+            unread.append("/".join(parts))
+        elif len(parts) > 1:
+            others.append("/".join(parts))
     depths = Counter(len(parts) for parts in images if len(parts) > 1)
     if not depths:
         raise DataError(root, [*problems, f"it has no images in folders; {SHAPES}"])
@@ -47,59 +50,34 @@ def read(path: Path) -> Dataset:
         if len(parts) != depth
     ]
     images = [parts for parts in images if len(parts) == depth]
-    samples = Samples(root, "folders", [], paths=["/".join(parts) for parts in images], problems=problems)
+    paths = ["/".join(parts) for parts in images]
+    samples = Samples(root, "folders", [], settings=settings, unread=unread, paths=paths, problems=problems)
     _name_levels(samples, [[tidy(parts[level]) for parts in images] for level in range(depth - 1)])
-
-    others = [
-        parts for parts in found if not _is_image(parts) and (len(parts) > 1 or "features.npy" in parts)
-    ]
+    apply_lists(samples)
     if others:
-        listed = ", ".join("/".join(parts) for parts in others[:5]) + (", ..." if len(others) > 5 else "")
-        samples.notes.append(f"Left out, being no images ({len(others)}): {listed}")
-    return assemble(samples)
+        samples.notes.append(f"Left out, being no images ({len(others)}): {few(others)}")
+    return assemble(samples, store)
 
 
 def image_files(folder: Path) -> list[Path]:
     """Every image below `folder`, by name."""
     problems: list[str] = []
-    found = [folder.joinpath(*parts) for parts in _walk(str(folder), (), problems) if _is_image(parts)]
+    found = [
+        folder.joinpath(*parts) for parts in walk(str(folder), Settings(), problems) if is_image(parts[-1])
+    ]
     if problems:
         raise DataError(folder, problems)
     return found
 
 
-def _walk(folder: str, above: Parts, problems: list[str]) -> Iterator[Parts]:
-    """Every file by name, and every empty folder with a last part of ""."""
-    try:
-        with os.scandir(folder) as scan:
-            entries = [
-                entry for entry in scan if entry.name[0] != "." and entry.name.lower() not in SYSTEM_FILES
-            ]
-    except OSError as error:
-        problems.append(f"{'/'.join(above) or folder}: the folder cannot be read ({error.strerror})")
-        return
-    if not entries:
-        yield (*above, "")
-    for entry in sorted(entries, key=lambda entry: (tidy(entry.name), entry.name)):
-        parts = (*above, entry.name)
-        if entry.is_symlink() and not Path(entry.path).exists():
-            problems.append(f"{'/'.join(parts)}: it is a link to something that is missing")
-        elif not entry.is_dir():
-            yield parts
-        elif len(parts) <= MAX_DEPTH:
-            yield from _walk(entry.path, parts, problems)
-        else:
-            problems.append(f"{'/'.join(parts)}: the folders are nested too deeply; {SHAPES}")
-
-
-def _is_image(parts: Parts) -> bool:
-    suffix = "." + parts[-1].rpartition(".")[2].lower()
-    return suffix in SUFFIXES or suffix in UNSUPPORTED
-
-
 def _name_levels(samples: Samples, levels: list[list[str]]) -> None:
     """Decides which level of folders holds the splits, which the domains and which the classes."""
     names = [{name.lower() for name in set(level)} for level in levels]
+    # A folder that holds everything, such as images/, says nothing. Neither does one in every class.
+    telling = [
+        position for position, own in enumerate(names) if own <= SPLITS or len(set(levels[position])) > 1
+    ]
+    levels, names = [levels[position] for position in telling], [names[position] for position in telling]
     if splits := [position for position, own in enumerate(names) if own <= SPLITS]:
         samples.is_test = np.array([side.lower() in TEST for side in levels.pop(splits[0])])
         if names[splits[0]] & VALIDATION:
@@ -107,13 +85,13 @@ def _name_levels(samples: Samples, levels: list[list[str]]) -> None:
                 "The validation folder joined the training images, which validation comes from."
             )
     # Among the classes, in the last level, a train is a vehicle.
-    elif mixed := [own for own in names[:-1] if own & SPLITS]:
+    elif mixed := [own for own in names[:-1] if own & USUAL_SPLITS]:
         cause = f"the folders {', '.join(sorted(mixed[0]))} mix splits with other names; {SHAPES}"
         raise DataError(samples.root, [*samples.problems, cause])
-    # A folder that holds everything, such as images/, says nothing.
-    levels = [level for level in levels[:-1] if len(set(level)) > 1] + levels[-1:]
+    levels = [level for level in levels if len(set(level)) > 1]
     if len(levels) not in (1, 2):
         example = samples.paths[0] if samples.paths else ""
-        raise DataError(samples.root, [*samples.problems, f"{example}: its class is unclear; {SHAPES}"])
+        cause = f"{example}: its class is unclear; {SHAPES}.{hint_at_labels(samples.root)}"
+        raise DataError(samples.root, [*samples.problems, cause])
     samples.classes = levels[-1]
     samples.domains = levels[0] if len(levels) == 2 else None

@@ -18,6 +18,7 @@ COUNTS = {
     "cub": Counts(312, 100, 50, 50, 7_057, 1_764 + 2_967),
     "sun": Counts(102, 580, 65, 72, 10_320, 2_580 + 1_440),
     "awa2": Counts(85, 27, 13, 10, 23_527, 5_882 + 7_913),
+    "awa1": Counts(85, 27, 13, 10, 19_832, 4_958 + 5_685),
     "apy": Counts(64, 15, 5, 12, 5_932, 1_483 + 7_924),
     "domainnet": Counts(300, 245, 55, 45, 409_832, 176_743),
 }
@@ -29,6 +30,8 @@ BY_CLASS_NAMES = {
     "f0f124e3c7994521": "awa2",
     "cc76ef8b1aad4d01": "apy",
 }
+
+AWA1_ROWS = 30_475  # it has AWA2's classes, and other images
 
 # The 1-based labels of the classes in valclasses1.txt, for copies that lack that file.
 VALIDATION_LABELS = {

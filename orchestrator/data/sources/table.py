@@ -8,24 +8,42 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError
+from orchestrator.core.store import Store
 from orchestrator.data.dataset import Dataset
+from orchestrator.data.own import words
 from orchestrator.data.own.assemble import assemble
-from orchestrator.data.own.cells import MISSING, UNKNOWN, choices, numbers
+from orchestrator.data.own.boxes import BOX, report_other_forms, take_boxes
+from orchestrator.data.own.cells import UNKNOWN, choices
 from orchestrator.data.own.classes import ClassTable, inspect_classes, read_classes, unit_rows
-from orchestrator.data.own.features import scan_features
+from orchestrator.data.own.features import FEATURES, find_features, scan_features
+from orchestrator.data.own.glance import DATA_SUFFIXES
 from orchestrator.data.own.names import embed_names
 from orchestrator.data.own.samples import Samples
-from orchestrator.data.own.sheet import CLASS, Sheet, column_key, find_table, read_sheet, tables_named, tidy
+from orchestrator.data.own.sheet import (
+    CLASS,
+    IGNORE,
+    Sheet,
+    column_key,
+    find_table,
+    read_sheet,
+    tables_named,
+    tidy,
+)
+from orchestrator.data.settings import read_settings
+from orchestrator.data.walking import files_near_top
 
 __all__ = ["ClassTable", "embed_names", "read", "read_classes", "recognises", "unit_rows"]
 
-BOX = ("xmin", "ymin", "xmax", "ymax")
 COLUMNS = ("path", CLASS, "domain", "split", *BOX)
-SPLITS = {"train": 0, "test": 1}
-FEATURES = "features.npy"
+TRAIN, VALIDATION, TEST = range(3)
+SPLITS = (
+    dict.fromkeys(sorted(words.TRAIN), TRAIN)
+    | dict.fromkeys(sorted(words.VALIDATION), VALIDATION)
+    | dict.fromkeys(sorted(words.TEST), TEST)
+)
+SPLIT_TITLE_WORDS = words.SPLITS | {"split", "partition", "seen", "unseen"}
 
 
 def recognises(path: Path) -> bool:
@@ -35,7 +53,7 @@ def recognises(path: Path) -> bool:
     return path.is_dir() and bool(tables_named(path, "samples"))
 
 
-def read(path: Path) -> Dataset:
+def read(path: Path, store: Store | None = None) -> Dataset:
     root = (path.parent if path.is_file() else path).resolve()
     listing = root / path.name if path.is_file() else find_table(root, "samples")
     if listing is None:
@@ -44,7 +62,7 @@ def read(path: Path) -> Dataset:
         sheet = read_sheet(listing)
     except DataError as error:
         raise DataError(root, error.problems + _problems_of_classes(root)) from error
-    return assemble(_samples(root, sheet))
+    return assemble(_samples(root, sheet), store)
 
 
 def _problems_of_classes(root: Path) -> list[str]:
@@ -58,17 +76,23 @@ def _problems_of_classes(root: Path) -> list[str]:
 def _samples(root: Path, sheet: Sheet) -> Samples:
     name = sheet.path.name
     absent = set(COLUMNS) - set(map(column_key, sheet.columns))
-    classes = sheet.take(CLASS) or [""] * len(sheet.rows)
-    paths, domains, splits = sheet.take("path"), sheet.take("domain"), sheet.take("split")
+    settings = read_settings(root)
+    features = find_features(root, settings)
+    classes = sheet.take_any(words.CLASS_TITLES) or [""] * len(sheet.rows)
+    # Beside features, a column such as `filename` may only record where each row came from.
+    path_is_optional = features is not None and "path" in absent
+    paths = _paths_if_there(root, sheet) if path_is_optional else sheet.take_any(words.PATH_TITLES)
+    domains = sheet.take("domain")
     for title, cells in ((CLASS, classes), ("path", paths), ("domain", domains)):
         for index, cell in enumerate(cells or ()):
             if not cell:
                 sheet.report(index, f"the {title} is empty")
     samples = Samples(root, "table", classes, domains, table=name, rows=sheet.rows, problems=sheet.problems)
-    if splits:
-        sides = choices(sheet, "split", splits, SPLITS)
-        samples.is_test, samples.split_known = sides == SPLITS["test"], sides != UNKNOWN
-    samples.boxes = _boxes(sheet)
+    samples.settings, samples.known_by_features = settings, path_is_optional
+    used = {name, features.name if features else name}
+    samples.unread = [file for file in files_near_top(root, settings, DATA_SUFFIXES) if file not in used]
+    _add_split(samples, sheet)
+    samples.boxes = take_boxes(sheet)
     for title in sheet.columns:
         if meant := difflib.get_close_matches(column_key(title), absent, n=1, cutoff=0.8):
             sheet.problems.append(f"{name}: the column {title!r} is unknown; did you mean {meant[0]!r}?")
@@ -76,43 +100,66 @@ def _samples(root: Path, sheet: Sheet) -> Samples:
         samples.notes.append(f"Unused columns of {name}: {', '.join(sheet.columns)}.")
 
     if paths:
-        spelling = partial(_spelling_on_disk, str(root), cache(_entries))
-        samples.paths = [path and spelling(posixpath.normpath(path.replace("\\", "/"))) for path in paths]
-    if (root / FEATURES).is_symlink() or (root / FEATURES).exists():
-        _add_features(samples, sheet)
+        samples.paths = _on_disk(root, paths)
+    if features:
+        _add_features(samples, sheet, features)
     elif not paths:
         sheet.problems.append(f"{name} has no column 'path', and there is no {FEATURES} beside it")
+    if paths and not samples.no_images_because:
+        report_other_forms(sheet, samples.boxes)
     return samples
 
 
-def _boxes(sheet: Sheet) -> NDArray[np.float64] | None:
-    given = {edge: sheet.take(edge) for edge in BOX}
-    columns = {edge: cells for edge, cells in given.items() if cells}
-    if len(columns) < len(BOX):
-        if columns:
-            lacking = ", ".join(edge for edge in BOX if edge not in columns)
-            sheet.problems.append(f"{sheet.path.name}: boxes need four columns; missing: {lacking}")
-        return None
-    boxes = numbers(sheet, columns, optional=True)
-    for index, edges in enumerate(zip(*columns.values(), strict=True)):
-        if 0 < sum(edge.lower() in MISSING for edge in edges) < len(BOX):
-            sheet.report(index, "the box is incomplete; give all four edges, or none for the whole image")
-    boxes[np.isnan(boxes).any(axis=1)] = np.nan
-    return boxes
+def _paths_if_there(root: Path, sheet: Sheet) -> list[str] | None:
+    """Removes the first column that has a usual title for paths, and names files that exist."""
+    for title, cells in sheet.columns.items():
+        if (
+            column_key(title) in words.PATH_TITLES
+            and all(cells)
+            and _is_file(root, *_on_disk(root, cells[:1]))
+        ):
+            return sheet.columns.pop(title)
+    return None
 
 
-def _add_features(samples: Samples, sheet: Sheet) -> None:
+def _is_file(root: Path, path: str) -> bool:
+    return os.path.isfile(posixpath.join(root, path))  # noqa: PTH113
+
+
+def _on_disk(root: Path, paths: list[str]) -> list[str]:
+    spelling = partial(_spelling_on_disk, str(root), cache(_entries))
+    return [path and spelling(posixpath.normpath(path.replace("\\", "/"))) for path in paths]
+
+
+def _add_split(samples: Samples, sheet: Sheet) -> None:
+    if splits := sheet.take("split") or sheet.take_words(SPLITS):
+        sides = choices(sheet, "split", splits, SPLITS)
+        samples.is_test, samples.split_known = sides == TEST, sides != UNKNOWN
+        if VALIDATION in sides:
+            samples.notes.append("The validation rows joined the training rows, which validation comes from.")
+        return
+    for title, cells in sheet.columns.items():
+        values = {cell.lower() for cell in cells}
+        titled = SPLIT_TITLE_WORDS & set(words.words_in(title))
+        if 1 < len(values) <= len(SPLITS) and (titled or len(values & words.SPLITS) > 1):
+            sheet.problems.append(
+                f"{samples.table}: the column {title!r} seems to give a split, but one would be drawn; "
+                f"write train or test in a column 'split', or call it '{IGNORE}{title}'"
+            )
+
+
+def _add_features(samples: Samples, sheet: Sheet, file: Path) -> None:
     if not samples.paths:
         samples.no_images_because = f"{samples.table} has no column 'path'"
-    elif not any(os.path.isfile(posixpath.join(samples.root, path)) for path in samples.paths):  # noqa: PTH113
+    elif not any(_is_file(samples.root, path) for path in samples.paths):
         samples.no_images_because = f"none of the files that {samples.table} lists is there"
     try:
-        samples.features = scan_features(samples.root / FEATURES, len(sheet.rows))
+        samples.features = scan_features(file, samples.classes)
     except DataError as error:
         sheet.problems += error.problems
         return
     for index in np.flatnonzero(~samples.features.finite):
-        sheet.report(int(index), f"its features, {FEATURES}[{index}], hold NaN or infinity")
+        sheet.report(int(index), f"its features, {file.name}[{index}], hold NaN or infinity")
 
 
 def _entries(folder: str) -> dict[str, list[str]]:

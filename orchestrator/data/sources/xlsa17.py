@@ -1,5 +1,7 @@
 """The layout of Xian et al. (2018): res101.mat and att_splits.mat, for CUB, SUN, AWA2, aPY and others."""
 
+import math
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,14 +11,19 @@ from numpy.typing import NDArray
 from orchestrator.core.errors import DataError
 from orchestrator.core.hashing import derive_seed, digest
 from orchestrator.data.dataset import Dataset, Role
+from orchestrator.data.own.glance import DATA_SUFFIXES
+from orchestrator.data.own.unread import note_on_unread
+from orchestrator.data.settings import read_settings
 from orchestrator.data.sources import published
 from orchestrator.data.sources.matlab import MatFile
 from orchestrator.data.sources.vectors import unit_rows
 from orchestrator.data.sources.xlsa17_features import RESNET_WIDTH, describe_features
 from orchestrator.data.sources.xlsa17_images import with_images
+from orchestrator.data.walking import files_near_top
 
 FOLDERS = {"cub": "CUB", "sun": "SUN", "awa2": "AWA2", "apy": "APY"}
 LISTS = ("trainval_loc", "test_seen_loc", "test_unseen_loc")
+OWN_FILES = re.compile(r"res101\.mat|att_splits\.mat|(all|train|val|trainval|test)classes\d?\.txt")
 
 
 def recognises(path: Path) -> bool:
@@ -34,16 +41,17 @@ def sets_below(path: Path) -> dict[str, Path]:
 
 
 def read(path: Path) -> Dataset:
-    splits = MatFile(path / "att_splits.mat", ["att", *LISTS])
+    splits = MatFile(path / "att_splits.mat", ["att", *LISTS[1:]])
     samples = MatFile(path / "res101.mat", ["labels"])
-    attributes = splits.matrix("att").T
+    attributes = _attributes(splits, samples)
     if "allclasses_names" in splits.shapes:
         classes = splits.strings("allclasses_names", len(attributes))
     else:
         classes = [f"class {number}" for number in range(1, len(attributes) + 1)]
     benchmark = published.BY_CLASS_NAMES.get(digest(classes))
     labels = samples.indices("labels", len(classes))
-    trainval, test_seen, test_unseen = (splits.indices(name, len(labels)) for name in LISTS)
+    test_seen, test_unseen = (splits.indices(name, len(labels)) for name in LISTS[1:])
+    trainval = _training_rows(splits, len(labels), test_seen)
     _check_lists(splits.path, classes, labels, trainval, test_seen, test_unseen)
 
     seen = np.unique(labels[trainval])
@@ -65,6 +73,11 @@ def read(path: Path) -> Dataset:
         is_test=~np.isin(rows, trainval),
         domain_ids=np.zeros(len(rows), dtype=np.int64),
     )
+    if benchmark == "awa2" and len(labels) == published.AWA1_ROWS:
+        notes += _notes_on_awa1(dataset)
+        benchmark = None
+    unread = files_near_top(path, read_settings(path), DATA_SUFFIXES)
+    notes += note_on_unread([file for file in unread if not OWN_FILES.fullmatch(file)])
     departures = published.differences(dataset, benchmark) if benchmark else []
     notes += [f"Not the published split: it has {departure}." for departure in departures]
     complete = benchmark is not None and not departures
@@ -86,6 +99,38 @@ def read(path: Path) -> Dataset:
     if benchmark and complete and (official_features or (dataset.images is not None and not other_features)):
         return replace(dataset, name=benchmark)
     return dataset
+
+
+def _attributes(splits: MatFile, samples: MatFile) -> np.ndarray:
+    """A row a class. The published files have a column a class, and files made at home have either."""
+    att = splits.matrix("att")
+    if "allclasses_names" in splits.shapes:
+        count = math.prod(splits.shapes["allclasses_names"])
+    else:
+        count = samples.matrix("labels").max(initial=0)
+    if att.shape[0] == att.shape[1]:
+        # Only vectors of unit length can show which way a square matrix lies.
+        by_column, by_row = (np.allclose(np.linalg.norm(att, axis=axis), 1, atol=1e-3) for axis in (0, 1))
+        return att if by_row and not by_column else att.T
+    return att if att.shape[0] == count else att.T
+
+
+def _training_rows(splits: MatFile, count: int, test_seen: NDArray[np.int64]) -> NDArray[np.int64]:
+    if "trainval_loc" in splits.shapes:
+        return splits.indices("trainval_loc", count)
+    if "train_loc" not in splits.shapes:
+        raise splits.error("it lacks trainval_loc, or train_loc and val_loc in its place")
+    parts = [splits.indices(name, count) for name in ("train_loc", "val_loc") if name in splits.shapes]
+    return np.setdiff1d(np.concatenate(parts), test_seen)  # the 2018 release has those in both parts
+
+
+def _notes_on_awa1(dataset: Dataset) -> list[str]:
+    notes = ["This is AWA1, which has AWA2's classes and other images."]
+    if dataset.name.lower() == "awa2":
+        notes.append("Despite its folder's name, it is not the published AWA2.")
+    return notes + [
+        f"Not the published split: it has {each}." for each in published.differences(dataset, "awa1")
+    ]
 
 
 def _check_lists(
@@ -137,6 +182,6 @@ def _validation_classes(
         if 0 < len(named) < len(seen):
             return named, ["There is no valclasses1.txt, so the validation classes are those of val_loc."]
     random = np.random.default_rng(derive_seed("validation classes"))
-    drawn = np.sort(random.permutation(seen)[: max(len(seen) // 4, 1)])
+    drawn = np.sort(random.permutation(seen)[: max(len(seen) // 4, min(2, len(seen) - 1))])
     listed = ", ".join(classes[label] for label in drawn)
     return drawn, [f"No validation classes are given, so these were drawn with a fixed seed: {listed}."]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from orchestrator.core.errors import DataError
 from orchestrator.data.dataset import Dataset, Role
 from orchestrator.data.images import ImageFiles
+from orchestrator.data.settings import read_settings
 
 # Where images may lie, below the set's folder or one of the three above it. `prepare` uses the first.
 IMAGE_FOLDERS = {
@@ -44,7 +45,8 @@ def with_images(dataset: Dataset, path: Path, benchmark: str | None, files: list
     probes = tails[:: max(len(tails) // 8, 1)]
     for root in (base / place for base in bases for place in places):
         if any((root / tail).is_file() for tail in probes):
-            return replace(dataset, images=ImageFiles(root, tails))
+            white_level = read_settings(path).white_level
+            return replace(dataset, images=ImageFiles(root, tails, stated_white_level=white_level))
     reason = f"they are not there. Unpack them so that {home / places[0] / tails[0]} exists"
     return replace(dataset, no_images_because=reason + _or_prepare(benchmark))
 
