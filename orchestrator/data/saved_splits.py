@@ -36,12 +36,18 @@ class SavedSplit:
     keys: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))  # sorted
     sides: NDArray[np.int8] = field(default_factory=lambda: np.empty(0, np.int8))  # of Side
 
+    def shared_with(self, keys: NDArray[np.uint64]) -> int:
+        return int(np.count_nonzero(self._look_up(keys)[1]))
+
+    def _look_up(self, keys: NDArray[np.uint64]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        """Where each key would be, and whether it is there."""
+        places = np.searchsorted(self.keys, keys)
+        return places, (places < len(self.keys)) & (np.append(self.keys, np.uint64(0))[places] == keys)
+
     def sides_of(self, keys: NDArray[np.uint64]) -> NDArray[np.int8]:
+        places, known = self._look_up(keys)
         sides = np.full(len(keys), Side.NOT_DRAWN, np.int8)
-        if len(self.keys):
-            places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-            known = self.keys[places] == keys
-            sides[known] = self.sides[places[known]]
+        sides[known] = self.sides[places[known]]
         return sides
 
     def extended(
@@ -82,7 +88,7 @@ def find_split(
     new = SavedSplit(f"{FOLDER}/{slug(root.name)}-{digest(str(root), contents)[:8]}.parquet", str(root))
     here, moved, copied = [], [], []
     for saved in _all_saved(store) if store else ():
-        samples = int(np.isin(saved.keys, keys).sum())
+        samples = saved.shared_with(keys)
         same_classes = _mostly_shared(len(saved.roles.keys() & set(classes)), len(saved.roles), len(classes))
         if saved.root == str(root):
             if samples or same_classes:

@@ -14,9 +14,11 @@ import pytest
 from PIL import Image
 
 from orchestrator.core.errors import MAX_LISTED_PROBLEMS, DataError, UserError
+from orchestrator.core.hashing import digest
 from orchestrator.data import limits
 from orchestrator.data.dataset import Role
 from orchestrator.data.folds import make_folds
+from orchestrator.data.own.samples import Samples
 from orchestrator.data.sources import table
 
 CLASSES = """class,role,size,wings
@@ -225,6 +227,13 @@ def test_boxes_in_another_form_are_refused(root, titles, cells, cause):
 def test_columns_that_are_no_boxes_change_nothing(root, titles):
     clean = identity(root)
     assert identity(save(root, with_columns(titles, "10,10,5,5"))) == clean
+
+
+def test_the_numbers_that_a_draw_goes_by_are_digests_of_path_and_box(tmp_path):
+    boxes = np.array([[0, 1.5, 4, 5], [np.nan] * 4])
+    samples = Samples(tmp_path, "table", ["a", "b"], paths=['é"1.png', "2.png"], boxes=boxes)
+    expected = [digest('é"1.png', "[0.0, 1.5, 4.0, 5.0]"), digest("2.png", "")]
+    assert [f"{number:016x}" for number in samples.listed_identities()] == expected
 
 
 def test_a_split_as_a_flag_is_not_passed_over(root):

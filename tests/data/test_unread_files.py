@@ -60,6 +60,7 @@ DECISIVE = {
     "origins.csv": ("domains", lines(["path", "label", "domain"], *((p, p[:3], SIDES[p][1]) for p in PATHS))),
     "attributes.csv": ("class vectors", lines(["class", *"abcde"], *NAMED_VECTORS)),
     "meta/traits.tsv": ("class vectors", lines(["", *"abcde"], *NAMED_VECTORS, between="\t")),
+    "german.csv": ("class vectors", lines(*NAMED_VECTORS, between=";").replace(".", ",")),
     "wide.csv": ("class vectors", lines(NAMES, *VECTORS.T)),
     "matrix.txt": ("class vectors", lines(*VECTORS, between="  ")),
     "predicate-matrix-binary.txt": ("class vectors", "0 1\n" * 50),

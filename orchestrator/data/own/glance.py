@@ -77,19 +77,20 @@ def _row(cells: Iterable[tuple[str | int, object]]) -> Row:
 def _text(lines: list[str]) -> Glance:
     if not lines:
         return Glance()
-    last = lines[:HEADER_SEARCH_LINES][-1]
-    delimiter = max(DELIMITERS, key=last.count)
+    top = lines[:HEADER_SEARCH_LINES]
+    typical = top[len(top) // 2]
+    # The comma comes last, since it marks decimals where cells are parted by something else.
+    delimiter = next((mark for mark in "\t;|," if sum(mark in line for line in top) > len(top) / 2), None)
 
     def cells(line: str) -> list[str]:
-        if delimiter in last:
+        if delimiter:
             return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         return line.split()
 
     # A title may stand above the header, and has fewer cells.
-    width = len(cells(last))
-    start = next(
-        n for n, line in enumerate(lines) if line == last or sum(map(bool, cells(line))) >= width - 1
-    )
+    width = len(cells(typical))
+    least = min(width, max(width - 1, 2))
+    start = next(n for n, line in enumerate(top) if line == typical or sum(map(bool, cells(line))) >= least)
     header = [tidy(cell) for cell in cells(lines[start])]
     has_titles = len(set(header)) == len(header) == width
     rows = [

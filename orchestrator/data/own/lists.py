@@ -66,7 +66,7 @@ def _read_list(samples: Samples, file: str) -> _Listed | None:
         entry, label = line.strip(), ""
         if not is_image(entry) and (fields := PATH_AND_LABEL.fullmatch(entry)):
             entry, label = fields.groups()
-        if (row := samples.find(entry, folder)) is not None:
+        if (row := samples.finder.find(entry, folder)) is not None:
             rows.append(row)
             if label:
                 labels[row] = label

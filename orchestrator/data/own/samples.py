@@ -1,8 +1,8 @@
 """The samples of either layout, and which of them are copies of each other."""
 
 import hashlib
+import json
 import os
-import posixpath
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.core.hashing import digest
 from orchestrator.data.images import ImageFiles
 from orchestrator.data.own.features import FeatureFile
+from orchestrator.data.own.mentions import PathFinder, folded
 from orchestrator.data.own.sheet import tidy
 from orchestrator.data.settings import Settings
 
@@ -75,40 +75,18 @@ class Samples:
             self.settings.white_level,
         )
 
-    def find(self, mention: str, folder: str) -> int | None:
-        """The sample that a file in `folder` means: by its path, or by an ending that no other path has."""
-        mention = _folded(mention)
-        for path in (mention, f"{_folded(folder)}/{mention}") if folder else (mention,):
-            if path in self._by_path:
-                return self._by_path[path]
-        parts = mention.split("/")
-        endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        return next((self._by_ending[ending] for ending in endings if ending in self._by_ending), None)
-
     @cached_property
-    def _by_path(self) -> dict[str, int]:
-        return {_folded(path): index for index, path in enumerate(self.paths or ())}
-
-    @cached_property
-    def _by_ending(self) -> dict[str, int | None]:
-        """None for an ending that several paths have. The suffix may be left out."""
-        found: dict[str, int | None] = {}
-        for path, index in self._by_path.items():
-            while path:
-                for ending in {path, posixpath.splitext(path)[0]}:
-                    found[ending] = None if ending in found else index
-                path = path.partition("/")[2]
-        return found
+    def finder(self) -> PathFinder:
+        return PathFinder(self.paths or [])
 
     def keys(self) -> NDArray[np.uint64]:
         """What a saved split knows a sample by: its path in the folder and its box, or its features."""
         if self.features and (self.paths is None or self.known_by_features):
             return self.features.identities
-        inside = _folded(f"{self.root}/")
-        names = (
-            _folded(path).removeprefix(inside) + self._box(index)
-            for index, path in enumerate(self.paths or self.classes)
-        )
+        inside = folded(f"{self.root}/")
+        names = [path.removeprefix(inside) for path in self.finder.folded_paths] or self.classes
+        if self.boxes is not None:
+            names = [name + self._box(index) for index, name in enumerate(names)]
         hashes = (
             hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest() for name in names
         )
@@ -118,8 +96,12 @@ class Samples:
         """Equal for rows that name the same file and box."""
         if self.paths is None:
             return None
-        keys = (digest(spelling(path), self._box(index)) for index, path in enumerate(self.paths))
-        return np.array([int(key, 16) for key in keys], dtype=np.uint64)
+        # These equal `digest(path, box)`, on which every draw depends, and take half of its time.
+        texts = (
+            f'{json.dumps(spelling(path))}\0"{self._box(index)}"\0' for index, path in enumerate(self.paths)
+        )
+        hashes = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts)
+        return np.frombuffer(hashes, ">u8").astype(np.uint64)
 
     def lots(self) -> NDArray[np.uint64]:
         """A random number a sample, which copies share and the order of rows does not affect."""
@@ -168,10 +150,6 @@ class Samples:
         for index, identity in suspects.items():
             groups[index] = first.setdefault(identity, index)
         return groups
-
-
-def _folded(path: str) -> str:
-    return tidy(path).replace("\\", "/").removeprefix("./").casefold()
 
 
 def _alike(indices: list[int], test: Callable[[int], Hashable]) -> dict[int, Hashable]:

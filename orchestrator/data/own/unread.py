@@ -26,7 +26,7 @@ MIN_NUMBERS = 3  # of a class vector; a list of classes often has an ID and a co
 PROSE_NAME = re.compile(r"readme|licen[cs]e|copying|citation|changelog|requirements")
 VECTORS_NAME = re.compile(r"attr|\batts?\b|vector|embed|predicate|semantic|w 2 v|word 2 vec|glove|fasttext")
 ROLES_NAME = re.compile(r"\b(un)?seen|(train|val|test|novel).*class|class.*(train|val|test|split)|\broles?\b")
-LABELS_NAME = re.compile(r"label|annot|\bmeta|ground ?truth|target|\btrain")
+LABELS_NAME = re.compile(r"label|annot|\bmeta|ground ?truth|target|^train$")
 SPLIT_NAME_WORDS = SPLITS | {"split", "splits", "partition", "partitions"}
 LIST_NAME_WORDS = {"idx", "index", "indices", "ids", "loc", "list", "set", "mask", "rows", "files", "images"}
 ROLE_WORDS = SPLITS | {"seen", "unseen", "base", "novel"}
@@ -125,7 +125,9 @@ class _Judge:
 
     def is_exempt(self, file: str) -> bool:
         """Prose, and the caption or annotation of one image."""
-        return bool(PROSE_NAME.search(_name_of(file))) or file.rpartition(".")[0] in self._image_stems
+        if PROSE_NAME.search(_name_of(file)):
+            return True
+        return "/" in file and file.rpartition(".")[0] in self._image_stems
 
     def held_by(self, file: str, glance: Glance | None) -> set[MadeUp]:
         name = _name_of(file)
@@ -235,7 +237,7 @@ class _Judge:
         best: tuple[str | int, list[tuple[int, Row]]] = ("", [])
         for title in glance.columns() if self._samples.paths else ():
             rows = [row for row in glance.rows if row.get(title)]
-            found = [(self._samples.find(row[title], folder), row) for row in rows]
+            found = [(self._samples.finder.find(row[title], folder), row) for row in rows]
             listed = [(index, row) for index, row in found if index is not None]
             # The numbers in a table of classes may match images named 1.png and 2.png by chance.
             by_chance = glance.length <= len(self._classes) + 1 and all(

@@ -38,11 +38,13 @@ __all__ = ["ClassTable", "embed_names", "read", "read_classes", "recognises", "u
 
 COLUMNS = ("path", CLASS, "domain", "split", *BOX)
 TRAIN, VALIDATION, TEST = range(3)
-SPLITS = (
-    dict.fromkeys(sorted(words.TRAIN), TRAIN)
-    | dict.fromkeys(sorted(words.VALIDATION), VALIDATION)
-    | dict.fromkeys(sorted(words.TEST), TEST)
-)
+SPLITS = {"train": TRAIN, "val": VALIDATION, "test": TEST}
+SYNONYMS = {
+    word: usual
+    for usual, group in {"train": words.TRAIN, "val": words.VALIDATION, "test": words.TEST}.items()
+    for word in group
+}
+MAX_SIDES = 5  # a column with more values than this is no split
 SPLIT_TITLE_WORDS = words.SPLITS | {"split", "partition", "seen", "unseen"}
 
 
@@ -132,8 +134,8 @@ def _on_disk(root: Path, paths: list[str]) -> list[str]:
 
 
 def _add_split(samples: Samples, sheet: Sheet) -> None:
-    if splits := sheet.take("split") or sheet.take_words(SPLITS):
-        sides = choices(sheet, "split", splits, SPLITS)
+    if splits := sheet.take("split") or sheet.take_words(SYNONYMS):
+        sides = choices(sheet, "split", [SYNONYMS.get(cell.lower(), cell) for cell in splits], SPLITS)
         samples.is_test, samples.split_known = sides == TEST, sides != UNKNOWN
         if VALIDATION in sides:
             samples.notes.append("The validation rows joined the training rows, which validation comes from.")
@@ -141,7 +143,7 @@ def _add_split(samples: Samples, sheet: Sheet) -> None:
     for title, cells in sheet.columns.items():
         values = {cell.lower() for cell in cells}
         titled = SPLIT_TITLE_WORDS & set(words.words_in(title))
-        if 1 < len(values) <= len(SPLITS) and (titled or len(values & words.SPLITS) > 1):
+        if 1 < len(values) <= MAX_SIDES and (titled or len(values & words.SPLITS) > 1):
             sheet.problems.append(
                 f"{samples.table}: the column {title!r} seems to give a split, but one would be drawn; "
                 f"write train or test in a column 'split', or call it '{IGNORE}{title}'"
