@@ -1,18 +1,23 @@
 """The samples of either layout, and which of them are copies of each other."""
 
+import hashlib
+import json
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.core.hashing import digest
 from orchestrator.data.images import ImageFiles
 from orchestrator.data.own.features import FeatureFile
+from orchestrator.data.own.mentions import PathFinder, folded
 from orchestrator.data.own.sheet import tidy
+from orchestrator.data.settings import Settings
 
 TAIL_BYTES = 2048
 
@@ -25,16 +30,29 @@ class Samples:
     layout: str
     classes: list[str]
     domains: list[str] | None = None
+    settings: Settings = field(default_factory=Settings)
+    unread: list[str] = field(default_factory=list)  # files that could hold labels, splits or vectors
     is_test: NDArray[np.bool_] | None = None
     paths: list[str] | None = None
     boxes: NDArray[np.float64] | None = None
     features: FeatureFile | None = None
+    known_by_features: bool = False  # so that the paths play no part in a draw
     no_images_because: str | None = None
     table: str = ""  # the file that lists them
     rows: list[int] | None = None  # each one's row there
     split_known: NDArray[np.bool_] | None = None  # False where the split was reported
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def given_split(self) -> NDArray[np.bool_] | None:
+        """Whether each sample is in the test list, if the data has one."""
+        return self.is_test if self.is_test is not None and self.is_test.any() else None
+
+    def has_classes_only_in_test(self) -> bool:
+        if self.given_split is None:
+            return False
+        return bool(set(self.classes).difference(compress(self.classes, (~self.given_split).tolist())))
 
     def where(self, index: int) -> str:
         if self.rows is not None:
@@ -54,17 +72,41 @@ class Samples:
             None if held_out is None else held_out[chosen],
             None if self.rows is None else [self.rows[index] for index in chosen],
             self.table,
+            self.settings.white_level,
         )
+
+    @cached_property
+    def finder(self) -> PathFinder:
+        return PathFinder(self.paths or [])
+
+    def keys(self) -> NDArray[np.uint64]:
+        """What a saved split knows a sample by: its path in the folder and its box, or its features."""
+        if self.features and (self.paths is None or self.known_by_features):
+            return self.features.identities
+        inside = folded(f"{self.root}/")
+        names = [path.removeprefix(inside) for path in self.finder.folded_paths] or self.classes
+        if self.boxes is not None:
+            names = [name + self._box(index) for index, name in enumerate(names)]
+        hashes = (
+            hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest() for name in names
+        )
+        return np.frombuffer(b"".join(hashes), "<u8")
 
     def listed_identities(self, spelling: Callable[[str], str] = str) -> NDArray[np.uint64] | None:
         """Equal for rows that name the same file and box."""
         if self.paths is None:
             return None
-        keys = (digest(spelling(path), self._box(index)) for index, path in enumerate(self.paths))
-        return np.array([int(key, 16) for key in keys], dtype=np.uint64)
+        # These equal `digest(path, box)`, on which every draw depends, and take half of its time.
+        texts = (
+            f'{json.dumps(spelling(path))}\0"{self._box(index)}"\0' for index, path in enumerate(self.paths)
+        )
+        hashes = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts)
+        return np.frombuffer(hashes, ">u8").astype(np.uint64)
 
     def lots(self) -> NDArray[np.uint64]:
         """A random number a sample, which copies share and the order of rows does not affect."""
+        if self.features and self.known_by_features:
+            return self.features.identities
         listed = self.listed_identities(lambda path: tidy(path).casefold())
         kinds = [] if listed is None else [listed]
         if self.features:
