@@ -1,5 +1,6 @@
 """The checks that every method passes, for yours too. They run on the demo data, frozen, in this process."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -12,12 +13,14 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from orchestrator.api import Sweep
-from orchestrator.core.artifacts import WEIGHTS, open_artifact
+from orchestrator.core.artifacts import WEIGHTS, open_artifact, write_artifact
 from orchestrator.core.index import find_study
-from orchestrator.core.metrics import Predictions, evaluate
+from orchestrator.core.metrics import Metrics, Predictions, best_threshold, evaluate
 from orchestrator.core.study import Situation, Study
+from orchestrator.data.arrays import array_file
 from orchestrator.runner import inputs
-from orchestrator.runner.jobs import Learn, Outcome
+from orchestrator.runner.chains import FEATURES
+from orchestrator.runner.jobs import FeatureSet, Learn, Outcome
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.tables import load_features
 from orchestrator.runner.worker import run_pack
@@ -34,6 +37,9 @@ Source = str | Path | Study | Callable[[Situation], Study]
 TIMES_CHANCE = 3
 FOLD = "sans"
 BRIEF_STEPS = 2  # a phase: one stop falls inside it, and one at its end
+# About 1e-4 and 1e4. A power of two changes no rounding, so even a GAN can repeat its training exactly.
+FEATURE_FACTORS = (2.0**-13, 2.0**13)
+POINTS_OF_TOLERANCE = 1.0
 
 
 class Conformance:
@@ -56,6 +62,7 @@ class Conformance:
         self.resumes()
         self.packs()
         self.reloads()
+        self.ignores_scale()
 
     def learns(self, times_chance: float = TIMES_CHANCE) -> float:
         """Unseen classes in an unseen typeface are recognised well above chance. Returns the ZSL score."""
@@ -94,6 +101,17 @@ class Conformance:
             f"{job.name} answers differently once reloaded. Keep all it learns in parameters or buffers.",
         )
 
+    def ignores_scale(self) -> None:
+        """Much smaller and much larger features give the same scores."""
+        expected = self._scores(self._trained)
+        for factor in FEATURE_FACTORS:
+            for metric, score in self._scores(self._trained_on_scaled(factor)).items():
+                _require(
+                    abs(score - expected[metric]) <= POINTS_OF_TOLERANCE,
+                    f"{metric} goes from {expected[metric]:.1f} to {score:.1f} when the features are "
+                    f"multiplied by {factor:.2g}. Pass them through models.scaling.Standardise first.",
+                )
+
     @cached_property
     def _trained(self) -> Learn:
         """The whole chain, with every stage's result in the workspace."""
@@ -109,6 +127,30 @@ class Conformance:
     @property
     def _predictions(self) -> Predictions:
         return open_artifact(self._store, self._trained.key).predictions()
+
+    def _scores(self, job: Learn) -> Metrics:
+        """ZSL, and H at the best threshold, since a threshold may follow the scale of the scores."""
+        predictions = open_artifact(self._store, job.key).predictions()
+        scored = predictions, self._split.eval_labels, self._split.n_seen
+        scores = evaluate(*scored, best_threshold(*scored))
+        return {metric: scores[metric] for metric in ("ZSL", "H")}
+
+    def _trained_on_scaled(self, factor: float) -> Learn:
+        """The whole chain, trained again with every feature multiplied by `factor`."""
+        whole, suffix = self._trained, f"scaled{math.log2(factor):+.0f}"
+        plain = whole.links[0].features
+        scaled = FeatureSet(f"{plain.key}-{suffix}", plain.width, plain.n_rows, weights=None)
+        parts = (factor * np.load(open_artifact(self._store, key).path(FEATURES)) for key in plain.parts)
+        file = array_file((plain.n_rows, plain.width), parts)
+        write_artifact(self._store, scaled.parts[0], [(FEATURES, file)])
+        links = tuple(replace(link, key=f"{link.key}-{suffix}", features=scaled) for link in whole.links)
+        for end in range(1, len(links) + 1):
+            (outcome,) = run_pack(self._store, [replace(whole, links=links[:end])], self._device)
+            _require(
+                outcome.state == "complete",
+                f"A stage failed when the features were multiplied by {factor:.2g}:\n{outcome.error}",
+            )
+        return replace(whole, links=links)
 
     @cached_property
     def _alone(self) -> dict[Learn, dict[str, Tensor]]:

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from models.baselines.eszsl import ESZSL
 from models.offset import Offset
 from orchestrator.core.study import Method, Study
 from orchestrator.testing import TIMES_CHANCE, Conformance
@@ -16,6 +17,7 @@ from orchestrator.training.device import threads
 from orchestrator.training.recipe import Phase, Recipe, Update, adam
 from search_spaces import METHODS
 from search_spaces.common import default_backbone
+from search_spaces.eszsl import eszsl
 from tests.toys import Linear, Projection
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +27,7 @@ WEAK = {"dsen_paper": 1.5}
 
 # They refuse a frozen backbone, and their stages are those of cumix, cocoa_s1 and fclswgan.
 NEED_A_BACKBONE = {"cumix_fclswgan", "rot_fclswgan"}
+ON_FEATURES = [name for name in METHODS if name not in NEED_A_BACKBONE]
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +36,27 @@ def shared(tmp_path_factory):
         yield tmp_path_factory.mktemp("conformance")
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name not in NEED_A_BACKBONE])
+@pytest.mark.parametrize("name", ON_FEATURES)
 def test_every_method_conforms(name, shared):
-    Conformance(name, shared).check_all(WEAK.get(name, TIMES_CHANCE))
+    suite = Conformance(name, shared)
+    suite.learns(WEAK.get(name, TIMES_CHANCE))
+    suite.resumes()
+    suite.packs()
+    suite.reloads()
+
+
+@pytest.mark.slow  # it trains each method twice more
+@pytest.mark.parametrize("name", ON_FEATURES)
+def test_every_method_ignores_the_scale_of_features(name, shared):
+    Conformance(name, shared).ignores_scale()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("eszsl", {}), ("dsen_paper", {"heads.steps": 60}), ("dsen_released", {"heads.steps": 60})],
+)
+def test_methods_published_for_raw_features_ignore_their_scale(name, settings, shared):
+    Conformance(name, shared, set=settings).ignores_scale()
 
 
 class Faulty(Linear):
@@ -80,6 +101,26 @@ def test_each_check_catches_its_fault(fault, check, complaint, shared):
     getattr(suite_of(Faulty(steps=300), shared), check)()
     with pytest.raises(AssertionError, match=complaint):
         getattr(suite_of(Faulty(steps=300, fault=fault), shared), check)()
+
+
+def test_a_method_that_takes_features_as_they_come_is_caught(shared):
+    with pytest.raises(AssertionError, match=r"goes from .* when the features are multiplied by 0.00012"):
+        suite_of(Linear(steps=300), shared).check_all()
+
+
+class SmallRidge(ESZSL):
+    """Its ridge never exceeds a fixed size, so only large features show the fault."""
+
+    def solve(self, model, context):
+        ESZSL(γ=self.γ / max(context.features.square().mean().item(), 1)).solve(model, context)
+
+
+def test_a_method_that_fails_only_on_large_features_is_caught(shared):
+    def study(situation):
+        return Study(Method("toy", {**eszsl(situation).method.stages, "eszsl": SmallRidge()}))
+
+    with pytest.raises(AssertionError, match=r"multiplied by 8.2e\+03"):
+        Conformance(study, shared).ignores_scale()
 
 
 def test_a_stage_that_raises_shows_its_error(shared):

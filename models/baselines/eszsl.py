@@ -25,9 +25,12 @@ class Bilinear(Scorer):
 
 
 class ESZSL(Solved):
-    """W = (X'X + γ I)^-1 X'YA (A'A + λ I)^-1, with 0/1 targets Y and unscaled features X."""
+    """W = (X'X + γ m I)^-1 X'YA (A'A + λ I)^-1, with 0/1 targets Y and features X.
 
-    γ: PositiveFloat = 1000.0
+    m is the mean square of the entries of X. It is our addition, so that one γ suits features of any scale.
+    """
+
+    γ: PositiveFloat = 100.0
     λ: PositiveFloat = 0.1
 
     def check(self, earlier: Mapping[str, Stage], n_domains: int) -> None:
@@ -38,5 +41,6 @@ class ESZSL(Solved):
 
     def solve(self, model: Bilinear, context: Context) -> None:
         (powers, axes, sums), A = products(context), context.seen_vectors.double()
-        left = axes @ (axes.T @ (sums.T @ A) / (powers + self.γ)[:, None])
+        m = (powers.mean() / len(context.labels)).item() or 1.0  # features that are all zero have no scale
+        left = axes @ (axes.T @ (sums.T @ A) / (powers + self.γ * m)[:, None])
         model.W.copy_(ridge(A.T @ A, self.λ, left.T).T)

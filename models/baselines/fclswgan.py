@@ -45,12 +45,12 @@ class Generator(FeatureGenerator):
     def fit_range(self, features: Tensor) -> None:
         low, high = features.aminmax(dim=0)
         self.low.copy_(low)
-        self.span.copy_(torch.where(high > low, high - low, 1))
+        self.span.copy_(high - low)  # 0 for a constant feature, so that it is generated as that constant
         # Starting at the mean feature saves the steps in which G would only find it.
         self.body.second.bias.data.copy_(self.scaled(features.mean(0)))
 
     def scaled(self, features: Tensor) -> Tensor:
-        return (features - self.low) / self.span
+        return (features - self.low) / torch.where(self.span > 0, self.span, 1)
 
     def forward(self, a: Tensor) -> Tensor:
         return self.body(torch.randn_like(a), a * self.a_length).relu()

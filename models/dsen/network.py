@@ -38,11 +38,14 @@ class Rescale(nn.Module):
         super().__init__()
         self.factor = nn.Buffer(torch.ones(()))
 
-    def fit(self, features: Tensor) -> None:
+    @classmethod
+    def factor_for(cls, features: Tensor) -> Tensor:
+        """The factor that gives the entries of `features` a root mean square of RMS."""
         lengths = torch.linalg.vector_norm(features, dim=1)
-        self.factor.copy_(
-            self.RMS * features.shape[1] ** 0.5 / lengths.square().mean().sqrt().clamp(min=1e-12)
-        )
+        return cls.RMS * features.shape[1] ** 0.5 / lengths.square().mean().sqrt().clamp(min=1e-12)
+
+    def fit(self, features: Tensor) -> None:
+        self.factor.copy_(self.factor_for(features))
 
     def forward(self, features: Tensor) -> Tensor:
         return features * self.factor

@@ -47,6 +47,10 @@ class Heads(Trained):
             raise ValueError("without φ_c, both φ_s and φ_t are needed")
         return self
 
+    def identity(self) -> dict[str, Any]:
+        """The mark keeps a workspace's older results, trained on unscaled features, from being reused."""
+        return self.settings() if self.variant == "default" else {**self.settings(), "rescaled": True}
+
     def build(self, problem: Problem) -> DSEN:
         switches = {"φ_c": self.φ_c, "φ_s": self.φ_s, "φ_t": self.φ_t, "division": self.division}
         return DSEN(problem, self.variant, self.hidden, **switches)
@@ -87,13 +91,12 @@ class Heads(Trained):
         ]
 
     def recipe(self, model: DSEN, context: Context) -> Recipe:
-        if self.variant == "default":
-            assert isinstance(model.head, Rescale)
+        if isinstance(model.head, Rescale):
             model.head.fit(context.features)
-        if self.variant != "released":
             return Recipe(self.phases(model, context), self.batch_size)
-        phase = Phase(self.steps, [self.update(model, context, self.lr)], tenfold_drops(1 / 3, 2 / 3))
-        return Recipe([phase], self.batch_size)
+        update = self.update(model, context, self.lr)
+        _absorb_factor(Rescale.factor_for(context.features).item(), model.head[0], update.optimizer)
+        return Recipe([Phase(self.steps, [update], tenfold_drops(1 / 3, 2 / 3))], self.batch_size)
 
 
 class FineTune(EndToEnd):
@@ -134,6 +137,21 @@ class Gate(Threshold):
     field = "τ"
 
     τ: float = Field(default=0.8, ge=0, le=1)
+
+
+def _absorb_factor(factor: float, layer: Any, optimizer: torch.optim.Optimizer) -> None:
+    """Train the linear `layer` exactly as if its inputs were multiplied by `factor`.
+
+    The released network has no place for the factor, so the layer's weight carries it. That weight starts
+    and moves `factor` times as far, and its gradient is `factor` times smaller.
+    """
+    layer.weight.data *= factor
+    for group in optimizer.param_groups:
+        group["params"] = [each for each in group["params"] if each is not layer.weight]
+    lr, eps, decay = (optimizer.defaults[name] for name in ("lr", "eps", "weight_decay"))
+    optimizer.add_param_group(
+        {"params": [layer.weight], "lr": lr * factor, "eps": eps / factor, "weight_decay": decay / factor**2}
+    )
 
 
 def _heads(problem: Problem) -> Heads:

@@ -12,7 +12,13 @@ def test_the_solution_is_the_closed_form():
     context, stage = make_context(), ESZSL(γ=3, λ=0.5)
     model = fit(stage, context)
     X, A, Y = context.features.numpy(), context.seen_vectors.numpy(), np.eye(5)[context.labels]
-    W = np.linalg.inv(X.T @ X + 3 * np.eye(6)) @ X.T @ Y @ A @ np.linalg.inv(A.T @ A + 0.5 * np.eye(4))
+    W = (
+        np.linalg.inv(X.T @ X + 3 * np.mean(X**2) * np.eye(6))
+        @ X.T
+        @ Y
+        @ A
+        @ np.linalg.inv(A.T @ A + 0.5 * np.eye(4))
+    )
     np.testing.assert_allclose(
         model(context.features).unseen, X @ W @ context.unseen_vectors.numpy().T, atol=1e-5
     )
