@@ -4,19 +4,25 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
+from models.checkpoints import Misfit, Tensors, find_weights, read_checkpoint
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.hashing import file_digest
+from orchestrator.data.memory import Findings, remembered, state_of
 from orchestrator.training.stages import Extractor
 
 TINY = "tiny"
 
 
 class Backbone(Extractor):
-    """`name` is a timm model with its pretrained tag. `weights` is a local file to load in their place."""
+    """`name` is a timm model with its pretrained tag. `weights` is a local file to load in their place.
+
+    If the file holds several networks, "FILE#ema" chooses the one under "ema".
+    """
 
     name: str = "resnet50.tv_in1k"
     weights: str | None = None
@@ -29,10 +35,9 @@ class Backbone(Extractor):
     def identity(self) -> dict[str, Any]:
         if self.weights is None:
             return self.settings()
-        file = Path(self.weights)
-        if not file.is_file():
-            raise UserError(f"backbone.weights: there is no file {file}")
-        return {**self.settings(), "weights": _weights_digest(file, file.stat().st_mtime_ns)}
+        file, place = _file_and_place(self.weights)
+        digest = _weights_digest(file)
+        return {**self.settings(), "weights": digest if place is None else f"{digest}#{place}"}
 
     def width(self) -> int:
         return _width(self)
@@ -45,14 +50,15 @@ class Backbone(Extractor):
         if self.name == TINY:
             body, mean, std = _tiny(), (0.5,) * 3, (0.5,) * 3
         else:
-            body = self._timm(download=pretrained and self.weights is None)
+            body = self._timm(pretrained=pretrained and self.weights is None)
             config: Any = body.pretrained_cfg
             mean, std = config["mean"], config["std"]
         if pretrained and self.weights:
-            self._load_file(body)
+            body = self._with_weights(body, *_file_and_place(self.weights))
         return nn.Sequential(Normalise(mean, std), body)
 
-    def _timm(self, *, download: bool) -> nn.Module:
+    def _timm(self, *, pretrained: bool, weights: Tensors | None = None) -> nn.Module:
+        """The pretrained weights are the hub's, unless `weights` take their place."""
         import timm
 
         if not timm.is_model(self.name):
@@ -63,40 +69,40 @@ class Backbone(Extractor):
             raise unknown(
                 "backbone", self.name, timm.list_pretrained(self.name.split(".")[0] + ".*")
             ) from None
-        size = {"img_size": self.image_size} if config and config.fixed_input_size else {}
+        options: dict[str, Any] = {"img_size": self.image_size} if config and config.fixed_input_size else {}
+        if weights:
+            options["pretrained_cfg_overlay"] = {"state_dict": weights}
         try:
-            return timm.create_model(self.name, pretrained=download, num_classes=0, **size)
+            return timm.create_model(self.name, pretrained=pretrained, num_classes=0, **options)
         except Exception as error:
-            if not download:
+            if weights or not pretrained:
                 raise
             raise UserError(
                 f"Cannot get the pretrained weights of {self.name} ({error}). Fetch them from "
-                "huggingface.co/timm on another machine, and add --set backbone.weights=FILE."
+                "huggingface.co/timm on another machine, and add --set backbone.weights=FILE. "
+                "If the cache cannot be written, set HF_HOME to a folder that can."
             ) from None
 
-    def _load_file(self, body: nn.Module) -> None:
-        """Tensors only: a .pth file goes through torch's restricted loader, which runs no code."""
-        from safetensors.torch import load_file
-
-        assert self.weights
-        state: Any
+    def _with_weights(self, body: nn.Module, file: Path, place: str | None) -> nn.Module:
+        wanted = body.state_dict()
         try:
-            if self.weights.lower().endswith(".safetensors"):
-                state = load_file(self.weights)
-            else:
-                state = torch.load(self.weights, map_location="cpu", weights_only=True)
-            state = state.get("state_dict", state.get("model", state))
-            state = {name.removeprefix("module."): tensor for name, tensor in state.items()}
-            missing, spare = body.load_state_dict(state, strict=False)
-        except Exception as error:
-            cause = " ".join(str(error).split())[:300]
-            raise UserError(f"{self.weights} does not hold weights for {self.name}: {cause}") from None
-        classifier = getattr(body, "pretrained_cfg", {}).get("classifier") or ()
-        if wrong := missing + [name for name in spare if not name.startswith(classifier)]:
+            weights = find_weights(read_checkpoint(file), wanted, _classifier_names(body), place)
+            if any(tensor.shape != wanted[name].shape for name, tensor in weights.items()):
+                # They are for another image size, and timm resamples them as it does the hub's.
+                return self._timm(pretrained=True, weights=weights)
+            body.load_state_dict({**wanted, **weights})
+        except UserError:
+            raise
+        except Misfit as error:
             raise UserError(
-                f"{self.weights} does not fit {self.name}: {len(wrong)} tensors are missing or spare, "
-                f"such as {wrong[0]}. Name its architecture with --set backbone.name=..."
-            )
+                f"{file} does not fit {self.name}: {error}. "
+                "Name its architecture with --set backbone.name=..."
+            ) from None
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            # torch wraps the cause in advice to load the file unsafely.
+            cause = " ".join(str(error.__context__ or error).split())[:300]
+            raise UserError(f"{file} does not hold weights for {self.name}: {cause}") from None
+        return body
 
 
 class Normalise(nn.Module):
@@ -124,9 +130,33 @@ def _tiny() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d((4, 4)), nn.Flatten())
 
 
-@cache
-def _weights_digest(file: Path, modified: int) -> str:
-    return file_digest(file)
+def _classifier_names(body: nn.Module) -> tuple[str, ...]:
+    """How the names of the layers after the features start. timm builds the network without them."""
+    names = getattr(body, "pretrained_cfg", {}).get("classifier") or ()
+    return tuple(name.split(".")[0] for name in ([names] if isinstance(names, str) else names))
+
+
+def _file_and_place(weights: str) -> tuple[Path, str | None]:
+    if Path(weights).is_file():
+        return Path(weights), None
+    file, _, place = weights.rpartition("#")
+    if not Path(file).is_file():
+        raise UserError(f"backbone.weights: there is no file {weights}")
+    return Path(file), place
+
+
+def _weights_digest(file: Path) -> str:
+    """The digest of what the file holds now. A large file is read again only if it has been touched."""
+    file = file.resolve()
+
+    def find() -> Findings:
+        return {"digest": np.frombuffer(bytes.fromhex(file_digest(file)), np.uint8)}
+
+    try:
+        findings = remembered(["weights", str(file)], state_of(file.parent, [file.name]), find)
+    except OSError as error:
+        raise UserError(f"backbone.weights: cannot read {file}: {error.strerror}") from None
+    return findings["digest"].tobytes().hex()
 
 
 @cache

@@ -1,5 +1,11 @@
+import argparse
+import collections
+import hashlib
+import os
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -56,3 +62,133 @@ def test_a_misspelt_name_gets_suggestions(name, hint):
 
 def test_a_transformer_takes_the_image_size():
     assert Backbone(name="test_vit", image_size=48).width() == 64
+
+
+def loaded(file, name=NAME, **settings):
+    return Backbone(name=name, weights=str(file), **settings).network(pretrained=True)[1].state_dict()
+
+
+def assert_loads(file, weights):
+    found = loaded(file)
+    torch.testing.assert_close(found, {name: weights[name] for name in found}, atol=0, rtol=0)
+
+
+def under(prefix, tensors):
+    return {prefix + name: each for name, each in tensors.items()}
+
+
+def shifted(tensors):
+    return {name: each + 1 for name, each in tensors.items()}
+
+
+class Settings(dict):
+    """Like Lightning's hyperparameters."""
+
+
+OTHER_THINGS = {
+    "args": argparse.Namespace(lr=0.1, out=Path("runs")),
+    "hyper_parameters": Settings(lr=0.1),
+    "best": np.float64(0.7),
+    "history": collections.defaultdict(list, loss=[np.arange(3)]),
+    "optimizer": {"state": {0: {"exp_avg": torch.zeros(2)}}},
+    "rng": torch.zeros(3),
+}
+LAYOUTS = {
+    "lightning": lambda w: {"state_dict": {**under("net.backbone.", w), "loss.weight": torch.ones(3)}},
+    "compiled in DDP": lambda w: under("module._orig_mod.", w),
+    "compiled by layer": lambda w: {k.replace("layer1.", "layer1._orig_mod."): v for k, v in w.items()},
+    "averaged": lambda w: {"n_averaged": torch.tensor(3), **under("module.", w)},
+    "nested": lambda w: {"ema": {"shadow": w}},
+    "listed": lambda w: [w, {"epoch": 3}],
+    "among other things": lambda w: {"model_state_dict": w, **OTHER_THINGS},
+    "twice the same": lambda w: {"model": w, "best": under("module.", w)},
+    "without counters": lambda w: {k: v for k, v in w.items() if "num_batches" not in k},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_weights_are_found_wherever_a_checkpoint_keeps_them(tmp_path, weights, layout):
+    torch.save(LAYOUTS[layout](weights), tmp_path / "w.ckpt")
+    assert_loads(tmp_path / "w.ckpt", weights)
+
+
+def test_a_file_in_torchs_old_format_may_hold_its_flags(tmp_path, weights):
+    content = {"model": weights, "args": argparse.Namespace(lr=0.1)}
+    torch.save(content, tmp_path / "w.pth", _use_new_zipfile_serialization=False)
+    assert_loads(tmp_path / "w.pth", weights)
+
+
+@pytest.mark.parametrize(
+    ("layout", "first", "second"),
+    [
+        (lambda a, b: {"model": a, "model_ema": b}, "model", "model_ema"),
+        (lambda a, b: {"sd": under("student.", a) | under("teacher.", b)}, "sd.student", "sd.teacher"),
+        (lambda a, b: a | under("ema.", b), ".", "ema"),
+    ],
+)
+def test_two_networks_are_refused_until_one_is_chosen(tmp_path, weights, layout, first, second):
+    file = tmp_path / "w.pth"
+    torch.save(layout(weights, shifted(weights)), file)
+    with pytest.raises(UserError, match=f"ambiguous.* {first} and {second}"):
+        loaded(file)
+    with pytest.raises(UserError, match=r"Unknown part.*'nowhere'"):
+        loaded(f"{file}#nowhere")
+    assert_loads(f"{file}#{first}", weights)
+    assert_loads(f"{file}#{second}", shifted(weights))
+    one, other = (Backbone(name=NAME, weights=f"{file}#{each}").identity() for each in (first, second))
+    assert one != other
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"layer1.9.conv1.weight": torch.zeros(1)}, "spare, such as layer1.9"),
+        ({"conv1.0.weight": torch.zeros(1)}, "another shape, such as conv1.0"),
+    ],
+)
+def test_a_deeper_or_wider_network_is_refused(tmp_path, weights, change, complaint):
+    torch.save(under("model.", weights | change), tmp_path / "w.pth")
+    with pytest.raises(UserError, match=complaint):
+        loaded(tmp_path / "w.pth")
+
+
+def test_a_function_that_a_checkpoint_names_is_never_called(tmp_path, weights):
+    class Touching:
+        def __reduce__(self):
+            return open, (str(tmp_path / "touched"), "w")
+
+    torch.save({"model": weights, "callback": Touching()}, tmp_path / "w.pth")
+    assert_loads(tmp_path / "w.pth", weights)
+    assert not (tmp_path / "touched").exists()
+
+
+@pytest.mark.parametrize("file", ["w.pth", "w.safetensors"])
+def test_a_damaged_file_is_refused(tmp_path, file):
+    (tmp_path / file).write_text("<html>Not found</html>")
+    with pytest.raises(UserError, match="does not hold weights") as error:
+        loaded(tmp_path / file)
+    assert "weights_only" not in str(error.value)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_vit3"])
+def test_a_transformers_file_is_resampled_as_the_hubs_weights_are(tmp_path, name):
+    file, state = tmp_path / "w.safetensors", timm.create_model(name).state_dict()
+    save_file(state, file)
+    hub = timm.create_model(
+        name, True, pretrained_cfg_overlay={"file": str(file)}, img_size=48, num_classes=0
+    )
+    found = loaded(file, name, image_size=48)
+    assert found["pos_embed"].shape != state["pos_embed"].shape
+    torch.testing.assert_close(found, hub.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("is_remembered", [False, True])
+def test_a_replaced_file_has_a_new_digest_even_with_the_same_time(tmp_path, weights, is_remembered, request):
+    if is_remembered:
+        request.getfixturevalue("remembering")
+    file = tmp_path / "w.safetensors"
+    backbone = Backbone(name=NAME, weights=str(file))
+    for tensors in (weights, shifted(weights)):
+        save_file(tensors, file)
+        os.utime(file, (0, 0))
+        assert backbone.identity()["weights"] == hashlib.sha256(file.read_bytes()).hexdigest()[:16]
