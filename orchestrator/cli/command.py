@@ -1,14 +1,20 @@
 """How every command ends: an exit status, and a message in place of a traceback where one is enough."""
 
+import atexit
 import io
+import os
+import select
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from orchestrator.core.errors import UserError
+from orchestrator.core.machine import stand_in_for_home
 
 RESUMABLE = "Stopped. Finished work is stored: run the same command again to continue."
+OUTPUT_DESCRIPTORS = (1, 2)
 
 
 def run_command(action: Callable[[], None], if_interrupted: str = "Stopped.") -> NoReturn:
@@ -24,11 +30,35 @@ def run_command(action: Callable[[], None], if_interrupted: str = "Stopped.") ->
     signal.signal(signal.SIGTERM, interrupt)
     signal.signal(signal.SIGINT, interrupt)
     try:
+        stand_in_for_home()
         action()
     except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        _exit_saying(f"error: {error}", error.exit_status)
     except KeyboardInterrupt:
-        print(f"\n{if_interrupted}", file=sys.stderr)
-        sys.exit(128 + received)
+        _exit_saying(f"\n{if_interrupted}", 128 + received)
+    except BrokenPipeError:
+        if not _closed_outputs():
+            raise  # it came from a socket or a child process, and is a real fault
+        sys.exit(128 + signal.SIGPIPE)
     sys.exit(0)
+
+
+def _exit_saying(message: str, status: int) -> NoReturn:
+    with suppress(BrokenPipeError):
+        print(message, file=sys.stderr)
+    sys.exit(status)
+
+
+def _closed_outputs() -> list[int]:
+    """Those of standard output and standard error whose reader, such as `head`, has gone."""
+    poll = select.poll()
+    for descriptor in OUTPUT_DESCRIPTORS:
+        poll.register(descriptor, select.POLLOUT)
+    return [descriptor for descriptor, events in poll.poll(0) if events & (select.POLLERR | select.POLLHUP)]
+
+
+@atexit.register  # and not in `run_command`, since --help exits before it
+def _discard_unread_output() -> None:
+    """Python flushes its streams as it exits, and would report a closed pipe as an error."""
+    for descriptor in _closed_outputs():
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

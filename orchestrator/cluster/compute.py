@@ -1,6 +1,5 @@
 """Where jobs run: in this process, or on Ray."""
 
-import os
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
@@ -8,6 +7,7 @@ import torch
 
 from orchestrator.cluster.resources import Hardware, Node, Share
 from orchestrator.core.errors import UserError
+from orchestrator.core.machine import usable_cores
 from orchestrator.core.store import Store
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.worker import run_pack
@@ -30,8 +30,7 @@ class Compute(Protocol):
 
 
 def this_machine() -> Node:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Node(cpus or 1, torch.cuda.device_count())
+    return Node(usable_cores(), torch.cuda.device_count())
 
 
 def call_here(function: Callable[[torch.device], T], share: Share) -> T:

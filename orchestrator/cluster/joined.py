@@ -28,7 +28,7 @@ SECONDS_OF_SILENCE = 30
 def cluster_address(given: str | None) -> str | None:
     """The cluster to join, or None for a private Ray. Unasked, only a head of `ray up` joins its own."""
     address = given or os.environ.get("RAY_ADDRESS")
-    if not address and Path(LAUNCH_CONFIG).expanduser().exists():
+    if not address and _launch_file():
         from ray._private.utils import read_ray_address
 
         address = read_ray_address()
@@ -99,6 +99,7 @@ class OnCluster(OnRay):
     def _connect(self) -> Any:
         import ray
 
+        self._stack.callback(ray.shutdown)
         try:
             if self._address != "auto":
                 # Ray itself would retry for minutes.
@@ -139,8 +140,13 @@ def _launch_config() -> dict[str, Any]:
     """Ray has no call that tells what its autoscaler may add."""
     import yaml
 
-    file = Path(LAUNCH_CONFIG).expanduser()
-    return yaml.safe_load(file.read_text()) if file.exists() else {}
+    file = _launch_file()
+    return yaml.safe_load(file.read_text()) if file else {}
+
+
+def _launch_file() -> Path | None:
+    file = os.path.expanduser(LAUNCH_CONFIG)  # noqa: PTH111 - pathlib raises for a user without a home
+    return Path(file) if os.access(file, os.R_OK) else None
 
 
 def _look_for(store: Store, name: str) -> None:

@@ -11,6 +11,10 @@ MAX_CPUS_A_GPU = 8
 MAX_DEFAULT_WORKERS = 4  # past this, the papers' batches are too small a share to pay for the traffic
 
 
+def _counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
 @dataclass(frozen=True)
 class Node:
     cpus: int
@@ -44,7 +48,8 @@ class Share:
     def __str__(self) -> str:
         unit = "GPU" if self.gpus else f"{self.cpus}-core worker"
         each = f"{self.workers} x {unit}" if self.workers > 1 else f"one {unit}"
-        return f"{self.slots} at once, each on {each}" + f", in packs of up to {self.pack}" * (self.pack > 1)
+        packs = f", in packs of up to {self.pack}" if self.pack > 1 else ""
+        return f"{self.slots} at once, each on {each}{packs}"
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Hardware:
         return sum(node.cpus for node in self.nodes)
 
     def __str__(self) -> str:
-        return f"{self.cpus} cores and {self.gpus or 'no'} GPU" + "s" * (self.gpus > 1)
+        return f"{_counted(self.cpus, 'core')} and {_counted(self.gpus, 'GPU') if self.gpus else 'no GPU'}"
 
     def _cpus_a_gpu(self) -> int:
         return min(MAX_CPUS_A_GPU, *(node.cpus // node.gpus for node in self.nodes if node.gpus))

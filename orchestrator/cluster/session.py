@@ -1,6 +1,7 @@
 """Starting a private Ray on this machine, with its chatter in a log file."""
 
 import os
+import secrets
 import signal
 import sys
 import tempfile
@@ -37,6 +38,10 @@ SWITCHES = {
 }
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
 OBJECT_STORE_BYTES = 100 << 20  # data goes through the workspace, not through Ray
+# The longest path that Ray makes for a socket in its folder, and the most bytes that macOS allows in all.
+LONGEST_SOCKET = "session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store"
+MAX_SOCKET_BYTES = 103
+SHORT_FOLDER = Path("/tmp")
 
 
 class OnRay:
@@ -75,8 +80,9 @@ class OnRay:
             raise UserError("This process is already connected to Ray. Call ray.shutdown() first.")
         for module in self._user_modules:
             ray.cloudpickle.register_pickle_by_value(module)
-        stack.callback(ray.shutdown)
         with (
+            # Its switch is read on import, which a caller may have done already.
+            mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
             # Ray's two handlers would exit without a word, and leave the lease and MLflow's runs open.
             mock.patch.object(utils, "set_sigterm_handler"),
             mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
@@ -89,10 +95,14 @@ class OnRay:
         return self._scratch
 
     def _connect(self) -> Any:
+        """Start or join Ray until the stack closes, and give its `address_info`."""
         import ray
         from ray._private import ray_constants, services
 
         self._stack.enter_context(mock.patch.dict(os.environ, LOOPBACK_ONLY))
+        self._stack.enter_context(_own_token())
+        folder = self._stack.enter_context(_ray_folder())
+        self._stack.callback(ray.shutdown)
         machine = this_machine()
         with (
             # The switch is read on import, which a caller may have done already.
@@ -107,7 +117,45 @@ class OnRay:
                 num_gpus=machine.gpus,
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
+                _temp_dir=str(folder),
             ).address_info
+
+
+@contextmanager
+def _own_token() -> Iterator[None]:
+    """A new secret for a private Ray, which its processes inherit. Ray would keep one in the home folder."""
+    from ray._raylet import AuthenticationTokenLoader
+
+    # Ray reads a token once a process, and this process may join a cluster before or afterwards.
+    forget_token = AuthenticationTokenLoader.instance().reset_cache
+    with mock.patch.dict(os.environ, RAY_AUTH_TOKEN=secrets.token_hex(32)):
+        forget_token()
+        try:
+            yield
+        finally:
+            forget_token()
+
+
+@contextmanager
+def _ray_folder() -> Iterator[Path]:
+    """Ray's usual folder for its files, or a short link to it if its path is too long for a socket."""
+    from ray._common.utils import get_default_ray_temp_dir
+
+    folder = Path(get_default_ray_temp_dir()).absolute()
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            if len(os.fsencode(folder / LONGEST_SOCKET)) > MAX_SOCKET_BYTES:
+                link = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=SHORT_FOLDER)), "ray")
+                link.symlink_to(folder)
+                folder = link
+        except OSError as error:
+            raise UserError(
+                f"Ray cannot keep its files in {folder}: {error}\n"
+                "Set RAY_TMPDIR to a short path that you can write to, or add --local."
+            ) from None
+        yield folder
 
 
 @contextmanager

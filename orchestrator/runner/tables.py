@@ -1,16 +1,15 @@
 """A split's features on the device, kept there between a worker's jobs."""
 
-import os
 from collections import OrderedDict
 from typing import Literal
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from orchestrator.core.artifacts import open_artifact
+from orchestrator.core.machine import usable_cores, usable_memory
 from orchestrator.core.store import Store
 from orchestrator.data.arrays import blocks
 from orchestrator.runner.chains import FEATURES
@@ -50,7 +49,7 @@ def _memory(device: torch.device) -> int:
     """On CPUs every core may be a worker."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total // (os.cpu_count() or 1)
+    return usable_memory() // usable_cores()
 
 
 def _read(store: Store, features: FeatureSet, wanted: NDArray[np.int64], device: torch.device) -> Tensor:
