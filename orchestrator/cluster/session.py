@@ -124,7 +124,7 @@ class OnRay:
 @contextmanager
 def _own_token() -> Iterator[None]:
     """A new secret for a private Ray, which its processes inherit. Ray would keep one in the home folder."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     # Ray reads a token once a process, and this process may join a cluster before or afterwards.
     forget_token = AuthenticationTokenLoader.instance().reset_cache
