@@ -17,7 +17,7 @@ from orchestrator.cluster.session import OnRay
 from orchestrator.core.code.identity import Code, running
 from orchestrator.core.code.modules import user_modules
 from orchestrator.core.code.revisions import OnCodeChange
-from orchestrator.core.defaults import default_workspace
+from orchestrator.core.defaults import STALL_MINUTES, default_workspace
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.index import Entry, catalogue, find_study
 from orchestrator.core.records import Result
@@ -32,7 +32,13 @@ from orchestrator.search.plan import Plan, make_plans
 from orchestrator.training.stages import EndToEnd
 
 MAX_CPU_SECONDS = 2 * 3600  # of training on images without a GPU, unless the user says yes
-LIMITS = {"trials": (0, 100_000), "image_trials": (0, 100_000), "seeds": (1, 1000), "workers": (1, 10_000)}
+LIMITS = {
+    "trials": (0, 100_000),
+    "image_trials": (0, 100_000),
+    "seeds": (1, 1000),
+    "workers": (1, 10_000),
+    "stall_minutes": (0.01, 1_000_000),
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,7 @@ class Sweep:
     on_code_change: OnCodeChange = "stop"
     yes: bool = False
     address: str | None = None
+    stall_minutes: float = STALL_MINUTES
 
     def plan(self) -> Plan:
         """What `run` would do. Nothing is downloaded, or stored in the workspace."""
@@ -93,7 +100,7 @@ class Sweep:
                 )
             if any(plan.job_seconds for plan in plans):
                 compute.check_workspace(designs[0].store, plans[0].shares[False])
-            return execute(designs, plans, compute, observer, outer)
+            return execute(designs, plans, compute, observer, outer, self.stall_minutes * 60)
 
     def draft(self) -> Study:
         """The study as it looks before the data is opened."""
@@ -118,6 +125,8 @@ class Sweep:
         has_domains = len(dataset.domains) > 1
         study = self._study(source, known, has_domains=has_domains)
         full = self._study(source, known, has_domains=has_domains, full=True) if self.preset else None
+        as_written = replace(self, objective=None)._study(source, known, has_domains=has_domains)
+        own_objective = as_written.objective or ("ZSL" if has_domains else "H")
         folds = opened.folds(self.folds)
         shipped = dataset.features if not _needs_images(study) else None
         if not shipped and not dataset.images:
@@ -136,6 +145,7 @@ class Sweep:
             source=str(entry.file or entry.name),
             frozen=self.frozen,
             without_preset=full,
+            objective_overridden=self.objective not in (None, own_objective),
             location=str(Path(self.data).expanduser().resolve()) if self.data else None,
         )
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from mlflow import MlflowClient
+from PIL import Image
 
 from models.backbones import Backbone
 from orchestrator import Sweep
@@ -84,7 +86,7 @@ def test_a_trial_that_hangs_is_reported_and_then_fails_alone(toy_data, workspace
     sweep = Sweep(study, toy_data, workspace=workspace, local=local, stall_minutes=0.05 if local else 0.3)
     result = sweep.run(listener := Listener())
 
-    assert (result.trials["failed"], result.trials["complete"]) == (1, 2)
+    assert result.training_trials == {"complete": 2, "failed": 1, "pruned": 0}
     assert any("has made no progress" in text and "time.sleep(600)" in text for text in listener.warnings)
     (error,) = listener.errors
     assert "time.sleep(600)" in error and "--stall-minutes" in error
@@ -129,12 +131,8 @@ class Unbuildable(Backbone):
 )
 def test_a_backbone_that_fails_ends_only_its_own_study(tmp_path, workspace, kind, cause, status):
     data, backbones = write_images(tmp_path / "images"), {"broken": kind(**dict(TINY)), "sound": TINY}
-    sweeps = [
-        Sweep(
-            Study(Method(name, {"backbone": each, "linear": Linear()})), data, workspace=workspace, local=True
-        )
-        for name, each in backbones.items()
-    ]
+    methods = [Method(name, {"backbone": each, "linear": Linear()}) for name, each in backbones.items()]
+    sweeps = [Sweep(Study(method), data, workspace=workspace, local=True) for method in methods]
     broken, sound = sweeps[0].run_all([sweep.design() for sweep in sweeps])
     assert (cause in str(broken), broken.exit_status) == (True, status)
     assert isinstance(sound, Result)
@@ -215,3 +213,28 @@ def test_new_classes_are_refused_once_the_text_model_has_changed(tmp_path, works
     monkeypatch.setattr(inputs, "embed_names", lambda *_: np.concatenate([model.seen_vectors[:, ::-1], new]))
     with pytest.raises(UserError, match="words is not the one that this model was trained with"):
         inputs.read_new_classes(model, table)
+
+
+def test_weights_that_are_replaced_after_their_key_was_made_are_not_stored(tmp_path, workspace):
+    file, weights = tmp_path / "weights.pt", TINY.network(pretrained=False)[1].state_dict()
+    torch.save(weights, file)
+
+    class Replacer(Observer):
+        def planned(self, designs, plans):
+            torch.save({name: 2 * tensor for name, tensor in weights.items()}, file)
+
+    method = Method("mine", {"backbone": TINY.replace(weights=str(file)), "linear": Linear()})
+    sweep = Sweep(Study(method), write_images(tmp_path / "images"), workspace=workspace, local=True)
+    with pytest.raises(UserError, match="changed while the sweep ran"):
+        sweep.run(Replacer())
+    assert not list(workspace.glob("artifacts/backbone-*/manifest.json"))
+
+
+def test_a_model_reads_deep_images_as_it_was_trained_on_them(tmp_path, workspace):
+    data = write_images(tmp_path / "images")
+    for file in data.glob("*/*.png"):
+        Image.fromarray(np.asarray(Image.open(file).convert("L")).astype(np.uint16) * 4).save(file)
+    study = Study(Method("mine", {"backbone": TINY, "linear": Linear()}), seeds=1)
+    model = Model(Sweep(study, data, workspace=workspace, local=True).run().folds["standard"].model)
+    (stored,) = workspace.glob("artifacts/features-*/00000/*/features.npy")
+    assert np.allclose(model.embed(sorted(data.glob("*/*.png"))), np.load(stored), atol=1e-5)

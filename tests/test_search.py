@@ -111,7 +111,7 @@ def test_threshold_trials_are_counted_apart(run_main, toy_data, workspace):
     assert "threshold, no" in run_main(command, *flags, "--plan")[1]
     _, out, err = run_main(command, *flags, "--trials", 0, "--json")
     result = json.loads(out)
-    assert result["trials"] == {"complete": 1, "failed": 0, "pruned": 0}
+    assert result["training_trials"] == {"complete": 1, "failed": 0, "pruned": 0}
     assert result["threshold_trials"] == {"complete": 2, "failed": 0, "pruned": 0}
     assert re.findall(r"^\[(.*?)\]", err, re.MULTILINE) == ["1/2", "threshold 1/2", "threshold 2/2", "2/2"]
     assert "Training trials: 1 complete" in err
@@ -228,7 +228,7 @@ def test_changed_data_or_search_space_is_another_study_and_the_change_is_named(s
     second = sweep(toy_study(), data=data).run()
     assert second.version != first.version
     assert second.test["ZSL"] < first.test["ZSL"]
-    assert narrower.run().trials["complete"] == 4  # though the first trial lies outside that space
+    assert narrower.run().training_trials["complete"] == 4  # though the first trial lies outside that space
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import Any
 
-from orchestrator.core.defaults import default_workspace
+from orchestrator.core.defaults import STALL_MINUTES, default_workspace
 from orchestrator.core.errors import UserError
 
 
@@ -64,6 +64,13 @@ def add_sweep_flags(parser: ArgumentParser) -> None:
         choices=["stop", "recompute", "keep"],
         default="stop",
         help="what to do with stored results of a stage whose code has changed (default: stop)",
+    )
+    add(
+        "--stall-minutes",
+        type=float,
+        default=STALL_MINUTES,
+        metavar="N",
+        help="fail a trial that makes no step for this long (default: %(default)g)",
     )
     add("--yes", action="store_true", help="go ahead with large downloads, and long runs without a GPU")
     add("--plan", action="store_true", help="print stages, cache hits, trials and resources; store nothing")

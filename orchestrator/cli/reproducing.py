@@ -60,8 +60,10 @@ def run_paper(arguments: Namespace, sweep: Sweep) -> None:
         folders = [design.folder for design in designs if design.name in results]
         for folder in folders:
             result, standing = results[folder.name], folder.result()
-            if result.trials["failed"]:
-                console.print(f"{folder.name}: {result.trials['failed']} of its training trials failed.")
+            if result.training_trials["failed"]:
+                console.print(
+                    f"{folder.name}: {result.training_trials['failed']} of its training trials failed."
+                )
             if standing and standing.test != result.test:
                 console.print(f"{folder.name}: the report keeps the result of a larger budget.")
         try:
@@ -89,7 +91,7 @@ def run_replay(arguments: Namespace, sweep: Sweep) -> None:
     (result,) = _run(sweep, [design], arguments.json)
     if isinstance(result, SweepFailed):
         raise result
-    comparison, console = compare(replay, result), plain_console(stderr=arguments.json)
+    comparison, console = compare(replay, design, result), plain_console(stderr=arguments.json)
     print_result(console, result)
     table = Table("fold", "score", "before", "now", "change", box=box.SIMPLE_HEAD, pad_edge=False)
     for fold, before in comparison.before.items():

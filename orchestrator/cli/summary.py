@@ -112,8 +112,8 @@ def print_result(console: Console, result: Result) -> None:
     spread = "mean of n seeds ± 95% interval" if result.seeds > 1 else "one seed, so no interval"
     console.print(f"\n{result.study}{variant}: test scores in percent, {spread}", style="bold")
     console.print(table)
-    if any(result.trials.values()):
-        trials = ", ".join(f"{count} {state}" for state, count in result.trials.items())
+    if any(result.training_trials.values()):
+        trials = ", ".join(f"{count} {state}" for state, count in result.training_trials.items())
         console.print(f"Training trials: {trials}")
         if thresholds := sum(result.threshold_trials.values()):
             console.print(f"Threshold trials, which train nothing: {thresholds}")

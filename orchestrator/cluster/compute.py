@@ -10,6 +10,7 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.machine import usable_cores
 from orchestrator.core.store import Store
 from orchestrator.runner.scheduler import Scheduler
+from orchestrator.runner.watchdog import Watchdog
 from orchestrator.runner.worker import run_pack
 from orchestrator.training.device import Lane, default_device, threads
 
@@ -60,8 +61,8 @@ class InProcess:
         return call_here(function, share)
 
     def drain(self, scheduler: Scheduler, on_images: bool, share: Share) -> None:
+        watchdog = Watchdog(scheduler.store, scheduler.stall_seconds, scheduler.report_stall)
         with threads(share.cpus):
             while pack := scheduler.take(on_images, share.pack):
-                scheduler.finish(
-                    pack, run_pack(scheduler.store, [entry.job for entry in pack], default_device())
-                )
+                jobs = [entry.job for entry in pack]
+                scheduler.finish(pack, run_pack(scheduler.store, jobs, default_device(), watchdog))

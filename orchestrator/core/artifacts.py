@@ -1,7 +1,7 @@
 """Results of stages, stored once under a key. An artifact exists when its manifest does."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -103,12 +103,15 @@ def drop_files(artifact: Artifact, names: Sequence[str]) -> None:
         artifact.store.delete(artifact.location(name))
 
 
-def read_artifact(store: Store, key: str) -> Artifact | None:
-    """What the manifest says, unchecked."""
+def read_manifests(store: Store, key: str) -> Iterator[Artifact]:
+    """What the key's manifests say, unchecked. The one that may have weights comes first."""
     for name in MANIFESTS:
         if (manifest := store.read_json(f"artifacts/{key}/{name}")) is not None:
-            return Artifact(store, key, **manifest, manifest=name)
-    return None
+            yield Artifact(store, key, **manifest, manifest=name)
+
+
+def read_artifact(store: Store, key: str) -> Artifact | None:
+    return next(read_manifests(store, key), None)
 
 
 def find_artifact(store: Store, key: str, *, repair: bool = True) -> Artifact | None:

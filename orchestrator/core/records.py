@@ -30,6 +30,7 @@ class Run(BaseModel):
     curves: dict[str, Curve] = {}  # by stage
     artifacts: dict[str, str] = {}  # keys by stage
     error: str | None = None
+    is_lasting: bool = False  # whether it would fail again; any other failure is retried by the next sweep
     started: float
     ended: float
     provenance: dict[str, str] = {}
@@ -110,7 +111,8 @@ class Result(BaseModel):
     test: Metrics
     interval: dict[str, float | None]
     folds: dict[str, FoldResult]
-    trials: dict[State, int]  # of the rounds that train, summed over the folds
+    trials: dict[State, int]  # of every round and fold: the sum of the next two
+    training_trials: dict[State, int] = {}
     threshold_trials: dict[State, int] = {}
     seeds: int
     method: str

@@ -1,6 +1,5 @@
 """Image files as the samples of a data set, and the check that they pass before training."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from rich.progress import track
 
 from orchestrator.core.errors import DataError
 from orchestrator.core.hashing import digest, file_digest
+from orchestrator.core.machine import usable_cores
 from orchestrator.data.decoding import decode_image, read_image
 from orchestrator.data.depth import FULL_RANGE, Levels, choose_white_level
 from orchestrator.data.duplicates import on_both_sides
@@ -123,7 +123,7 @@ class ImageFiles:
 
 def _in_threads(inspect: Callable[[int], Outcome], count: int) -> Iterator[Outcome]:
     def outcomes() -> Iterator[Outcome]:
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
             # A future for every row at once would take a gigabyte for DomainNet.
             for start in range(0, count, BATCH):
                 yield from pool.map(inspect, range(start, min(start + BATCH, count)))

@@ -1,7 +1,6 @@
 """Images resized once, kept as JPEG in Arrow files, and read through memory maps."""
 
 import io
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from orchestrator.core.machine import usable_cores
 from orchestrator.data.dataset import Images
 
 SHARD_ROWS = 1024
@@ -49,7 +49,7 @@ def shard_name(index: int) -> str:
 
 
 def shard_file(images: Images, sizing: Sizing, rows: range) -> bytes:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(usable_cores()) as pool:
         column = pa.array(
             pool.map(lambda row: sizing.encode(images.open(row, sizing.decode_side)), rows), pa.large_binary()
         )

@@ -12,6 +12,7 @@ from orchestrator.core.artifacts import (
     drop_files,
     find_artifact,
     read_artifact,
+    read_manifests,
     tuned_features_key,
 )
 from orchestrator.core.errors import UserError
@@ -38,9 +39,8 @@ class Leftover:
     kind: str
     name: str  # a checkpoint's file, an attempt's folder, or an artifact's key
     bytes: int
-    files: tuple[
-        str, ...
-    ] = ()  # to delete, in this order; weights are dropped through their manifest instead
+    # To delete, in this order. Weights are dropped through their manifest instead.
+    files: tuple[str, ...] = ()
 
 
 def find_leftovers(store: Store) -> list[Leftover]:
@@ -96,8 +96,8 @@ def _leftover(kind: str, name: str, files: Sequence[ArtifactFile]) -> Leftover:
 
 def _orphans(store: Store, files: Sequence[ArtifactFile]) -> Iterator[Leftover]:
     """The files of writers that died before their manifest, or whose manifest another writer replaced."""
-    manifests = [read_artifact(store, file.key) for file in files if file.attempt is None]
-    live = {(artifact.key, artifact.attempt) for artifact in manifests if artifact}
+    keys = {file.key for file in files if file.attempt is None}
+    live = {(key, artifact.attempt) for key in keys for artifact in read_manifests(store, key)}
     attempts: dict[str, list[ArtifactFile]] = {}
     for file in files:
         if file.attempt and (file.key, file.attempt) not in live:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.core.artifacts import ENCODER, EXHIBITS, MANIFEST, PREDICTIONS, SAMPLE, SPLIT, WEIGHTS
+from orchestrator.core.artifacts import ENCODER, EXHIBITS, MANIFESTS, PREDICTIONS, SAMPLE, SPLIT, WEIGHTS
 from orchestrator.core.store import Store
 
 _KEY = r"[\w-]+-[0-9a-f]{16}"
@@ -20,7 +20,7 @@ def _partial(name: str) -> str:
 
 
 _ATTEMPT_FILE = re.compile(rf"(?P<key>{_KEY}{_PART})/(?P<attempt>{_ATTEMPT})/(?:{_FILE}|{_partial(_FILE)})")
-_MANIFEST = re.compile(rf"(?P<key>{_KEY}{_PART})/{re.escape(MANIFEST)}")
+_MANIFEST = re.compile(rf"(?P<key>{_KEY}{_PART})/(?:{'|'.join(map(re.escape, MANIFESTS))})")
 _CHECKPOINT = re.compile(rf"(?P<key>{_KEY})\.safetensors")
 _PARTIAL_CHECKPOINT = re.compile(_partial(rf"{_KEY}\.safetensors"))
 
@@ -53,7 +53,7 @@ def checkpoint_files(store: Store) -> Iterator[CheckpointFile]:
         if _PARTIAL_CHECKPOINT.fullmatch(name):
             yield CheckpointFile(f"checkpoints/{name}", size, None)
         elif found := _CHECKPOINT.fullmatch(name):
-            records = progress_record(found["key"]), f"artifacts/{found['key']}/{MANIFEST}"
+            records = [progress_record(found["key"]), *(f"artifacts/{found['key']}/{m}" for m in MANIFESTS)]
             if any(store.size(record) is not None for record in records):
                 yield CheckpointFile(f"checkpoints/{name}", size, found["key"])
 

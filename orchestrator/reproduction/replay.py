@@ -84,7 +84,7 @@ class Comparison:
     differences: dict[str, tuple[Any, Any]]  # in data, code, versions and settings
 
 
-def compare(replay: Replay, result: Result) -> Comparison:
+def compare(replay: Replay, design: Design, result: Result) -> Comparison:
     before, now = {}, {}
     for name, fold in result.folds.items():
         old, new = zip(*zip(replay.folds[name].seeds, fold.seeds, strict=False), strict=True)
@@ -95,4 +95,8 @@ def compare(replay: Replay, result: Result) -> Comparison:
         for key in dict.fromkeys([*first, *second]):
             if first.get(key) != second.get(key):
                 differences[f"{part}: {key}"] = first.get(key), second.get(key)
+    for name, stage in design.learners.items():
+        code = design.chains.code(stage)
+        if not code.revisions and code.was_released_as(replay.origin.code.get(name, "")):
+            del differences[f"code: {name}"]  # the same code, in the digest of an earlier release
     return Comparison(before, now, differences)

@@ -11,6 +11,7 @@ from orchestrator.core.artifacts import ENCODER, SPLIT, make_key, tuned_features
 from orchestrator.core.code.identity import Code
 from orchestrator.core.code.modules import class_name
 from orchestrator.core.code.revisions import Revisions
+from orchestrator.core.errors import UserError
 from orchestrator.core.hashing import derive_seed
 from orchestrator.core.stage import Stage
 from orchestrator.core.store import Content
@@ -53,7 +54,8 @@ class Chains:
             )
             return
         assert images
-        weights = make_key("backbone", class_name(type(backbone)), revisions[backbone], backbone.identity())
+        identity = backbone.identity()
+        weights = make_key("backbone", class_name(type(backbone)), revisions[backbone], identity)
         self.images = ImageSet(
             make_key("images", fingerprint, vars(backbone.sizing)), backbone, self.code(backbone)
         )
@@ -61,7 +63,7 @@ class Chains:
             make_key("features", self.images.key, weights), backbone.width(), rows, weights
         )
         self.sources[weights] = Source(
-            f"Loading {backbone.describe()}", lambda: [(ENCODER, _weights(backbone))]
+            f"Loading {backbone.describe()}", lambda: [(ENCODER, _weights(backbone, identity))]
         )
         self.sources[self.images.key] = Source(
             "Resizing the images", lambda: shard_files(images, backbone.sizing)
@@ -94,10 +96,13 @@ class Chains:
         return tuple(links)
 
 
-def _weights(backbone: Extractor) -> bytes:
+def _weights(backbone: Extractor, identity: object) -> bytes:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # for networks that have no pretrained weights
-        return serialise(backbone.network(pretrained=True).state_dict())
+        weights = serialise(backbone.network(pretrained=True).state_dict())
+    if backbone.identity() != identity:
+        raise UserError(f"The weights of {backbone.describe()} changed while the sweep ran. Run it again.")
+    return weights
 
 
 def _split_file(split: Split) -> bytes:

@@ -1,5 +1,6 @@
 """Running studies as one job, with all their folds side by side."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -19,7 +20,7 @@ from orchestrator.tracking.tracker import Tracker
 
 
 class Observer:
-    """Hears how a sweep goes. This one says nothing."""
+    """Hears how a sweep goes. This one passes warnings on to Python, and says nothing else."""
 
     def planned(self, designs: Sequence[Design], plans: Sequence[Plan]) -> None: ...
 
@@ -29,15 +30,22 @@ class Observer:
 
     def run_ended(self, study: str, run: Run) -> None: ...
 
-    def warn(self, text: str) -> None: ...
+    def warn(self, text: str) -> None:
+        warnings.warn(text, stacklevel=1)
 
 
 def execute(
-    designs: Sequence[Design], plans: Sequence[Plan], compute: Compute, observer: Observer, stack: ExitStack
+    designs: Sequence[Design],
+    plans: Sequence[Plan],
+    compute: Compute,
+    observer: Observer,
+    stack: ExitStack,
+    stall_seconds: float,
 ) -> list[Result | SweepFailed]:
     """A study whose training fails leaves the others running. Leases and trackers end with `stack`."""
     store, shares = designs[0].store, plans[0].shares
-    scheduler = Scheduler(store, [design.chains for design in designs], observer.status, observer.job_ended)
+    chains = [design.chains for design in designs]
+    scheduler = Scheduler(store, chains, observer.status, observer.job_ended, observer.warn, stall_seconds)
     studies = [scheduler.tasks.start(_Running(each, scheduler, observer, stack).run()) for each in designs]
     scheduler.tasks.advance()
     # The two kinds take turns, since Tune's idle actors would hold the cores that Train's workers need.

@@ -112,6 +112,7 @@ def _card(design: Design, fold: Fold, job: Learn, run: Run, files: dict[str, str
         unseen=names[split.n_seen :],
         attribute_names=list(dataset.attribute_names),
         text_model=dataset.text_model,
+        white_level=dataset.images.white_level() if job.images and dataset.images else None,
         n_features=job.links[-1].features.width,
         n_domains=int(split.train_domains.max()) + 1,
         features=design.data["features"],

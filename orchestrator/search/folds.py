@@ -21,7 +21,7 @@ from orchestrator.runner.jobs import Bars, Learn, Outcome
 from orchestrator.runner.scheduler import Scheduler, SweepFailed
 from orchestrator.runner.tasks import Routine, Ticket
 from orchestrator.search.design import Design, Step
-from orchestrator.search.export import has_model, save_model
+from orchestrator.search.export import forget_damaged_sources, has_model, save_model
 from orchestrator.search.proposals import Proposer, known_results
 from orchestrator.search.pruning import Medians
 
@@ -33,13 +33,14 @@ def objective_of(design: Design, step: Step) -> str:
 
 
 def stored_trials(design: Design, fold: Fold, step: Step, earlier: Params) -> dict[int, Run]:
-    """Finished trials within the budget. If all of them failed the cause was elsewhere, so they run again."""
-    runs = {
-        run.number: run
-        for run in design.folder.runs(fold.name, step.series(earlier))
-        if run.number < step.budget
-    }
-    return runs if any(run.state == "complete" for run in runs.values()) else {}
+    """The finished trials within the budget, but for failures that may not happen again.
+
+    If every trial failed, the cause was not their settings, so they all run again.
+    """
+    runs = [run for run in design.folder.runs(fold.name, step.series(earlier)) if run.number < step.budget]
+    if not any(run.state == "complete" for run in runs):
+        return {}
+    return {run.number: run for run in runs if run.state != "failed" or run.is_lasting}
 
 
 def final_series(design: Design, params: Params) -> str:
@@ -171,7 +172,10 @@ class FoldSearch:
             job = design.trial_job(self._fold, step, chosen)
         except UserError as error:  # values that are allowed alone may be refused together
             run = self._run(
-                header, params, design.settings(earlier) | params, Outcome("failed", error=str(error))
+                header,
+                params,
+                design.settings(earlier) | params,
+                Outcome("failed", error=str(error), is_lasting=True),
             )
             return self._record(run)
         outcome = yield from self._scheduler.obtain(replace(job, bars=bars))
@@ -193,13 +197,12 @@ class FoldSearch:
     def _final(self, series: str, params: Params, seed: int, stored: Run | None) -> Routine[Run]:
         design = self._design
         job = design.final_job(self._fold, params, seed)
+        damaged = stored.model if stored and not has_model(design.store, str(stored.model)) else None
+        if damaged:
+            forget_damaged_sources(design.store, job)
+            self._scheduler.provide_backbone(job)
         outcome = yield from self._scheduler.obtain(job)
-        if (
-            stored
-            and outcome.state == "complete"
-            and stored.ended == outcome.ended
-            and has_model(design, stored)
-        ):
+        if stored and not damaged and outcome.state == "complete" and stored.ended == outcome.ended:
             return self._announce(stored)
         header = {"kind": "final", "series": series, "round": "final", "number": seed}
         run = self._run(header, params, design.settings(params), outcome, job)
@@ -207,7 +210,7 @@ class FoldSearch:
             run.ended = open_artifact(design.store, job.key).info["ended"]
             run.threshold = self._threshold(params)
             run.metrics = self._metrics(self._predictions(job.key), self._fold.final, run.threshold)
-            run.model = save_model(design, self._fold, job, run)
+            run.model = save_model(design, self._fold, job, run, in_place_of=damaged)
         return self._record(run)
 
     def _threshold(self, params: Params) -> float:
@@ -250,6 +253,7 @@ class FoldSearch:
             curves=curves,
             artifacts={link.name: link.key for link in links},
             error=outcome.error,
+            is_lasting=outcome.is_lasting,
             started=outcome.started or time.time(),
             ended=outcome.ended or time.time(),
             provenance={**software(), "hardware": outcome.hardware},

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+
+import torch
 
 from orchestrator.cluster.compute import Compute
 from orchestrator.cluster.resources import Hardware, Share
@@ -199,20 +201,24 @@ def _time_jobs(design: Design, work: _Work, compute: Compute, shares: dict[bool,
     fold, costs = design.folds[0], {}
     if work.features.to_run:
         assert design.backbone
-        image = compute.call(partial(time_extraction, design.backbone), shares[False])
+        image = _timed(partial(time_extraction, design.backbone), compute, shares[False])
         rows = design.chains.frozen.n_rows / len(design.chains.frozen.parts)
         costs[Extract.name] = Cost(image.seconds * rows, image.memory, image.disk)
     links = design.final_job(fold, {}, 0).links
     for end, link in enumerate(links, 1):
         if work.jobs[link.name]:
             timing = partial(time_stage, links[:end], fold.final, design.backbone)
-            try:
-                costs[link.name] = compute.call(timing, shares[link.stage.trains_on_images])
-            except UserError:
-                raise
-            except Exception:  # made-up data may upset a stage; a real fault shows in its first trial
-                costs[link.name] = Cost(0.0, 0, 0)
+            costs[link.name] = _timed(timing, compute, shares[link.stage.trains_on_images])
     return costs
+
+
+def _timed(timing: Callable[[torch.device], Cost], compute: Compute, share: Share) -> Cost:
+    try:
+        return compute.call(timing, share)
+    except UserError:
+        raise
+    except Exception:  # made-up data may upset a stage; a real fault shows in its first job
+        return Cost(0.0, 0, 0)
 
 
 def _changes(design: Design) -> list[str]:

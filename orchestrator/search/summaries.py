@@ -93,6 +93,8 @@ def larger_budget_notes(asked: dict[str, FoldResult], standing: dict[str, FoldRe
 def result_of(design: Design, folds: dict[str, FoldResult]) -> Result:
     """Where the folds were run with different numbers of seeds, the means are over those that all have."""
     budgets = [fold.budget for fold in folds.values()]
+    training = Trials.sum(budget.training for budget in budgets)
+    threshold = Trials.sum(budget.threshold for budget in budgets)
     shared = list(dict.fromkeys(stage for budget in budgets for stage in budget.shared_by_seeds))
     by_seed = [mean_metrics(seed) for seed in zip(*(fold.seeds for fold in folds.values()), strict=False)]
     test, notes = mean_metrics(by_seed), list(design.dataset.notes)
@@ -107,8 +109,9 @@ def result_of(design: Design, folds: dict[str, FoldResult]) -> Result:
         test=test,
         interval={name: interval([seed[name] for seed in by_seed]) for name in test},
         folds=folds,
-        trials=Trials.sum(budget.training for budget in budgets).by_state(),
-        threshold_trials=Trials.sum(budget.threshold for budget in budgets).by_state(),
+        trials=Trials.sum([training, threshold]).by_state(),
+        training_trials=training.by_state(),
+        threshold_trials=threshold.by_state(),
         seeds=len(by_seed),
         method=design.study.method.name,
         variant=_variant(design),

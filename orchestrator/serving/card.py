@@ -68,6 +68,7 @@ class Card(BaseModel):
     unseen: list[str]
     attribute_names: list[str]
     text_model: str | None  # that embedded the class names, if they are the vectors
+    white_level: float | None = None  # the pixel value that is white, for images of more than 8 bits
     n_features: int
     n_domains: int
     features: str

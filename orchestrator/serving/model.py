@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from orchestrator.core.artifacts import SAMPLE
 from orchestrator.core.errors import DataError, UserError
+from orchestrator.core.machine import usable_cores
 from orchestrator.core.store import Store
 from orchestrator.data.decoding import read_image
 from orchestrator.runner.inputs import on_device
@@ -166,13 +167,15 @@ class Model:
 
         def encode(path: str | Path) -> bytes:
             try:
-                return sizing.encode(read_image(Path(path), min_side=sizing.decode_side))
+                return sizing.encode(
+                    read_image(Path(path), min_side=sizing.decode_side, white_level=self.card.white_level)
+                )
             except DataError as error:
                 problems.append(str(error))
                 return b""
 
         for start in range(0, len(paths), IMAGES_AT_ONCE):
-            with ThreadPoolExecutor() as pool:
+            with ThreadPoolExecutor(usable_cores()) as pool:
                 files = np.array(list(pool.map(encode, paths[start : start + IMAGES_AT_ONCE])), dtype=object)
             if not problems:
                 pixels = Pixels(files.__getitem__, backbone.image_size, self._device)

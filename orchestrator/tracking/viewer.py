@@ -9,6 +9,7 @@ from typing import NoReturn
 from orchestrator.core.errors import UserError
 from orchestrator.core.lease import Lease
 from orchestrator.core.records import StudyFolder
+from orchestrator.core.standing import standing_results
 from orchestrator.core.store import MARKER, Store
 from orchestrator.tracking.tracker import ARTIFACTS, Tracker, tracking_uri
 
@@ -30,8 +31,8 @@ def catch_up(store: Store, warn: Callable[[str], None]) -> None:
             for run in folder.runs():
                 tracker.log(run)
             for fold, finished in folds.items():
-                if finished and (result := folder.fold_result(fold)):
-                    tracker.finish_fold(fold, result)
+                if finished and (results := standing_results(folder, fold)):
+                    tracker.finish_fold(fold, results[0])
 
 
 def first_page(store: Store) -> str:

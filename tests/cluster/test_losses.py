@@ -31,7 +31,7 @@ def test_only_crashes_at_one_place_use_up_a_jobs_retries(toy_data, workspace, st
 def test_what_a_pack_finished_before_it_died_is_not_run_again(toy_data, workspace, monkeypatch):
     ran, run_pack = [], compute.run_pack
 
-    def dying(store, jobs, device):
+    def dying(store, jobs, device, watchdog):
         ran.extend(job.key for job in jobs)
         return [Outcome("lost", error="killed") for _ in run_pack(store, jobs, device)]
 

@@ -9,6 +9,7 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -29,7 +30,7 @@ from tests.toys import write_features, write_images
 RELEASE = "49c4c02"
 ROOT = Path(__file__).parents[2]
 # The methods whose numbers have changed since. The changelog must say so.
-CHANGED = set()
+CHANGED = {"eszsl", "dsen_paper", "dsen_released", "fgn", "fclswgan", "cumix_fclswgan"}
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +46,9 @@ def released(tmp_path_factory, worker_id):
             (folder / "code").mkdir(parents=True)
             subprocess.run(["tar", "-x", "-C", folder / "code"], input=archive.stdout, check=True)
             write_features(folder / "features", domains="abcd", each=5)
+            features = np.load(folder / "features/features.npy")
+            features[:, 0] = 0  # as a backbone's dead unit gives
+            np.save(folder / "features/features.npy", features)
             write_images(folder / "images")
             for name, text in {"mine": OWN_STUDY, "scale": "FACTOR = 2", "late": "FACTOR = 3"}.items():
                 (folder / f"{name}.py").write_text(text)
@@ -84,8 +88,10 @@ def test_every_study_continues_with_no_question_and_no_training(released, result
         if title not in results:
             continue
         if title in CHANGED:
-            with pytest.raises(UserError, match="whose numbers this release changes"):
-                sweep.run()
+            try:
+                assert sweep.plan().changes, f"{title} would be given the old code's results"
+            except UserError as error:
+                assert "whose numbers this release changes" in str(error)
             continue
         result, before = sweep.run(), results[title]
         assert (title, result.version, result.test) == (title, before["version"], before["test"])

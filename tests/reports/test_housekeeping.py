@@ -94,7 +94,7 @@ def test_a_cleaned_study_reruns_without_training_and_grows_like_any_other(
     )
     assert finished.sweep(CHAINED, store, folds=FOLDS[:1], trials=4).test == finished.results["hostile"].test
     assert not jobs
-    assert finished.sweep(CHAINED, store, folds=FOLDS[:1], trials=5).trials["complete"] == 5
+    assert finished.sweep(CHAINED, store, folds=FOLDS[:1], trials=5).training_trials["complete"] == 5
     assert jobs
 
 
