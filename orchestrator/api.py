@@ -20,6 +20,7 @@ from orchestrator.core.code.revisions import OnCodeChange
 from orchestrator.core.defaults import STALL_MINUTES, default_workspace
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.index import Entry, catalogue, find_study
+from orchestrator.core.machine import stand_in_for_home
 from orchestrator.core.records import Result
 from orchestrator.core.store import Store, slug
 from orchestrator.core.study import Objective, Situation, Study
@@ -109,6 +110,7 @@ class Sweep:
     def design(self, *, dry: bool = False, shelf: Shelf | None = None) -> Design:
         """The study on its data, with everything checked. Studies on one `shelf` open their data once."""
         self._check_options()
+        stand_in_for_home()
         store = Store(self.workspace)
         store.check_usable()
         shelf, entry = shelf or Shelf(), self._entry

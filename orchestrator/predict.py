@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from orchestrator.cli.command import run_command
 from orchestrator.core.errors import UserError
 from orchestrator.core.index import find_study
+from orchestrator.core.machine import usable_cores
 
 if TYPE_CHECKING:
     from orchestrator.serving.model import Guess
@@ -20,9 +21,12 @@ Answers = list[tuple[str, list["Guess"]]]
 def answer(arguments: Namespace) -> Answers:
     if arguments.top < 1:
         raise UserError("--top must be at least 1.")
+    import torch
+
     from orchestrator.serving.inputs import read_inputs, read_new_classes
     from orchestrator.serving.model import Model
 
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # torch knows of no CPU quota
     if arguments.study:
         find_study(arguments.study).load()
     model = Model(arguments.model)

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from orchestrator import Sweep
 from orchestrator.core.errors import UserError
@@ -36,8 +37,9 @@ def runs_at(uri, kind):
 
 
 def finals_with_models(uri):
-    client = MlflowClient(uri)
-    return [bool(client.list_artifacts(run.info.run_id, "model")) for run in runs_at(uri, "final")]
+    """Not through the client, which remembers where a run's files were when this process first asked."""
+    places = [get_artifact_repository(run.info.artifact_uri) for run in runs_at(uri, "final")]
+    return [bool(place.list_artifacts("model")) for place in places]
 
 
 def contents(folder):

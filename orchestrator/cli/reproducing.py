@@ -60,10 +60,8 @@ def run_paper(arguments: Namespace, sweep: Sweep) -> None:
         folders = [design.folder for design in designs if design.name in results]
         for folder in folders:
             result, standing = results[folder.name], folder.result()
-            if result.training_trials["failed"]:
-                console.print(
-                    f"{folder.name}: {result.training_trials['failed']} of its training trials failed."
-                )
+            if failures := result.training_trials["failed"]:
+                console.print(f"{folder.name}: {failures} of its training trials failed.")
             if standing and standing.test != result.test:
                 console.print(f"{folder.name}: the report keeps the result of a larger budget.")
         try:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from orchestrator.core.artifacts import make_key
 from orchestrator.core.hashing import digest
 from orchestrator.core.store import MARKER, StorageError, Store, slug
 from orchestrator.data.dataset import Role
@@ -35,6 +36,9 @@ class SavedSplit:
     roles: Mapping[str, Role] = field(default_factory=dict)
     keys: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))  # sorted
     sides: NDArray[np.int8] = field(default_factory=lambda: np.empty(0, np.int8))  # of Side
+    # For samples that are known only by their features: a digest of their table, and each row's side.
+    listing: str = ""
+    row_sides: tuple[int, ...] = ()
 
     def shared_with(self, keys: NDArray[np.uint64]) -> int:
         return int(np.count_nonzero(self._look_up(keys)[1]))
@@ -66,7 +70,8 @@ class SavedSplit:
 
     def save(self, store: Store) -> None:
         roles = {name: role.name.lower() for name, role in sorted(self.roles.items())}
-        about = json.dumps({"root": self.root, "contents": self.contents, "roles": roles})
+        rows = {"listing": self.listing, "row_sides": self.row_sides}
+        about = json.dumps({"root": self.root, "contents": self.contents, "roles": roles, **rows})
         sink = pa.BufferOutputStream()
         table = pa.table({"key": self.keys, "side": self.sides}, metadata={"split": about})
         pq.write_table(table, sink, use_dictionary=False, write_page_checksum=True)
@@ -101,6 +106,17 @@ def find_split(
     return max(here or moved or copied or [(0, new)], key=lambda match: match[0])[1]
 
 
+def sides_by_row(store: Store, listing: str, features: str) -> NDArray[np.int8] | None:
+    """The sides that were drawn for the same table beside other features, such as a rescaled copy of these.
+
+    A workspace that already has results on these `features` (a fingerprint) keeps the draw behind them.
+    """
+    if store.folders(f"artifacts/{make_key('features', features)}"):
+        return None
+    twins = (saved.row_sides for saved in _all_saved(store) if saved.listing == listing)
+    return next((np.array(sides, np.int8) for sides in twins), None)
+
+
 def _mostly_shared(shared: int, before: int, now: int) -> bool:
     return 2 * shared > min(before, now)
 
@@ -119,7 +135,8 @@ def _all_saved(store: Store) -> Iterator[SavedSplit]:
             about = json.loads(table.schema.metadata[b"split"])
             roles = {name: Role[role.upper()] for name, role in about["roles"].items()}
             keys, sides = table["key"].to_numpy(), table["side"].to_numpy()
-            yield SavedSplit(file, about["root"], about["contents"], roles, keys, sides)
+            rows = about["listing"], tuple(about["row_sides"])
+            yield SavedSplit(file, about["root"], about["contents"], roles, keys, sides, *rows)
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
             raise StorageError(
                 f"The saved split {file} in the workspace {store} is damaged. Restore it, or delete it to "

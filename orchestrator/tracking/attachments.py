@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from orchestrator.core.hashing import digest
 from orchestrator.core.records import FoldResult, Replay, ReplayFold, StudyFolder
 from orchestrator.core.store import Store
+from orchestrator.tracking.library import get_artifact_repository
 
 SETTINGS = "settings.json"
 
@@ -27,7 +28,7 @@ def attach(client: Any, folder: StudyFolder, fold: str, result: FoldResult, runs
     with tempfile.TemporaryDirectory() as shared:
         write_files(folder, fold, result, Path(shared))
         for run in runs:
-            client.log_artifacts(run.info.run_id, shared)
+            _files_of(client, run).log_artifacts(shared)
             client.set_tag(run.info.run_id, "attached", contents)
 
 
@@ -40,6 +41,11 @@ def write_files(folder: StudyFolder, fold: str, result: FoldResult, out: Path) -
     (out / SETTINGS).write_text(replay.model_dump_json(indent=1), encoding="utf-8")
 
 
+def _files_of(client: Any, run: Any) -> Any:
+    """The client's own calls remember a run's place for the life of the process, even after a move."""
+    return get_artifact_repository(run.info.artifact_uri, tracking_uri=client.tracking_uri)
+
+
 def _attach_model(client: Any, run: Any, store: Store, model: str, *, sent: bool) -> None:
     """Beside the model, links save the room. They are made anew for a model that has been mended."""
     home, uri = store.local_folder, run.info.artifact_uri
@@ -49,7 +55,7 @@ def _attach_model(client: Any, run: Any, store: Store, model: str, *, sent: bool
     for name, size in store.files(model).items():
         file = store.local_path(f"{model}/{name}", size)
         if not beside:
-            client.log_artifact(run.info.run_id, str(file), "model")
+            _files_of(client, run).log_artifact(str(file), "model")
             continue
         link = f"{unquote(uri.removeprefix(prefix))}/model/{name}"
         if not ((home / link).exists() and filecmp.cmp(file, home / link)):

@@ -15,7 +15,17 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.tracking.dbmodels import models as tables
 from mlflow.utils.uri import append_to_uri_path
 
-__all__ = ["Metric", "MlflowClient", "Param", "RunTag", "ViewType", "append_to_uri_path", "tables"]
+__all__ = [
+    "Metric",
+    "MlflowClient",
+    "Param",
+    "RunTag",
+    "ViewType",
+    "append_to_uri_path",
+    "get_artifact_repository",
+    "tables",
+]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from orchestrator import prepare
+from orchestrator.core.artifacts import make_key, write_artifact
 from orchestrator.core.errors import DataError, UserError
 from orchestrator.core.store import Store
 from orchestrator.data.dataset import Role
@@ -187,3 +188,25 @@ def test_the_data_folder_gets_only_the_table_that_it_lacks(tmp_path, run_main):
     drawn = open_dataset(root)
     assert run_main(prepare, root, "--write-split", root)[1].endswith(f"found.\nWrote {root}/samples.csv\n")
     assert open_dataset(root).fingerprint == drawn.fingerprint
+
+
+def nameless(root, scale):
+    root.mkdir()
+    np.save(root / "features.npy", scale * np.random.default_rng(0).random((100, 4)))
+    (root / "samples.csv").write_text("class\n" + "".join(f"c{row // 10}\n" for row in range(100)))
+    (root / "classes.csv").write_text("class,a,b\n" + "".join(f"c{n},{n / 10},0.5\n" for n in range(10)))
+    return root
+
+
+def test_other_features_for_the_same_table_are_tested_on_the_same_rows(tmp_path, store):
+    first, scaled = opened(nameless(tmp_path / "first", 1), store), nameless(tmp_path / "scaled", 1e-3)
+    assert not np.array_equal(open_dataset(scaled).is_test, first.is_test)
+    for _ in range(2):
+        assert np.array_equal(opened(scaled, store).is_test, first.is_test)
+
+
+def test_features_that_already_have_results_keep_their_own_draw(tmp_path, store):
+    opened(nameless(tmp_path / "first", 1), store)
+    alone = open_dataset(scaled := nameless(tmp_path / "scaled", 1e-3))
+    write_artifact(store, f"{make_key('features', alone.features.fingerprint)}/00000", [])
+    assert np.array_equal(opened(scaled, store).is_test, alone.is_test)

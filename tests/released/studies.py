@@ -37,7 +37,7 @@ def sweeps(folder, workspace):
     features = {"data": folder / "features", "frozen": True, "folds": ["a"]}
     images = {"data": folder / "images", "set": {"backbone.name": "tiny", "backbone.image_size": 16}}
     options = {name: {"study": name, **features} for name in catalogue().METHODS}
-    del options["rot_fclswgan"]  # it needs images
+    del options["rot_fclswgan"], options["cumix_fclswgan"]  # they need images
     options |= {f"{name} on images": {"study": name, **images} for name in ON_IMAGES}
     options["own"] = {"study": folder / "mine.py", **features}
     options["best"] |= {"trials": 10, "seeds": 2, "folds": ["a", "b"]}

@@ -30,7 +30,7 @@ from tests.toys import write_features, write_images
 RELEASE = "49c4c02"
 ROOT = Path(__file__).parents[2]
 # The methods whose numbers have changed since. The changelog must say so.
-CHANGED = {"eszsl", "dsen_paper", "dsen_released", "fgn", "fclswgan", "cumix_fclswgan"}
+CHANGED = {"eszsl", "dsen_paper", "dsen_released", "fgn", "fclswgan"}
 
 
 @pytest.fixture(scope="module")

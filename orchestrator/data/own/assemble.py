@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError, UserError
+from orchestrator.core.hashing import digest
 from orchestrator.core.store import Store
 from orchestrator.data.dataset import Dataset, Origin, Role
 from orchestrator.data.own import checks
@@ -17,7 +18,7 @@ from orchestrator.data.own.names import embed_names, text_model
 from orchestrator.data.own.samples import Samples
 from orchestrator.data.own.sheet import find_table
 from orchestrator.data.own.unread import MadeUp, note_on_unread, problems_of_unread
-from orchestrator.data.saved_splits import SavedSplit, Side, find_split
+from orchestrator.data.saved_splits import SavedSplit, Side, find_split, sides_by_row
 from orchestrator.data.settings import SETTINGS
 
 
@@ -182,8 +183,17 @@ def _roles_and_split(
     unseen = usable & (roles[labels] == Role.TEST)
     sides = np.full(len(labels), Side.NOT_DRAWN, np.int8)
     if given is None:
-        is_test = draw_test_list(cells, samples.lots(), unseen, earlier.sides_of(keys))
+        before, listing = earlier.sides_of(keys), digest(table.names, cells)
+        features = samples.features if samples.paths is None or samples.known_by_features else None
+        if store and features and not earlier.shared_with(keys):
+            by_row = sides_by_row(store, listing, features.features.fingerprint)
+            # Copies go where the first of them went.
+            _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+            before = before if by_row is None else by_row[first][copy_of]
+        is_test = draw_test_list(cells, samples.lots(), unseen, before)
         sides[~unseen] = np.where(is_test[~unseen], Side.TEST, Side.TRAIN)
+        if features:
+            earlier = replace(earlier, listing=listing, row_sides=tuple(sides.tolist()))
         samples.notes.append(
             f"The test list was drawn with a fixed seed: {(is_test & ~unseen).sum()} of the "
             f"{(~unseen).sum()} samples of seen classes, with exact copies kept on one side."
