@@ -20,9 +20,9 @@ from orchestrator.cluster.compute import this_machine
 from orchestrator.cluster.resources import TRIALS_A_GPU
 from orchestrator.core.records import Run
 from orchestrator.data.images import ImageFiles
-from orchestrator.runner.jobs import PART_ROWS, Extract, Job
-from orchestrator.search.design import Design
+from orchestrator.runner.jobs import PART_ROWS, ExtractJob, Job
 from orchestrator.search.execution import Observer
+from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.training.device import default_device, describe
 
 # How far the two sides may differ: points of validation ZSL, or a share of the training loss.
@@ -46,7 +46,7 @@ class Stopwatch(Observer):
         self.statuses.setdefault(text, time.time())
 
     def job_ended(self, job: Job) -> None:
-        self.parts += [time.time()] * isinstance(job, Extract)
+        self.parts += [time.time()] * isinstance(job, ExtractJob)
 
     def run_ended(self, study: str, run: Run) -> None:
         self.runs.append(run)
@@ -58,7 +58,7 @@ def pace(ends: list[float], skip: int) -> float:
     return (ends[-1] - ends[skip - 1]) / (len(ends) - skip)
 
 
-def ours(sweep: Sweep, design: Design, kind: str, stamps: Path) -> dict[str, Any]:
+def ours(sweep: Sweep, design: ResolvedStudy, kind: str, stamps: Path) -> dict[str, Any]:
     from orchestrator.tracking.mirror import Mirror  # here, so that the baseline does not pay for it
 
     watch = Stopwatch(stamps)
@@ -110,7 +110,7 @@ def run_side(arguments: Namespace) -> None:
     (scratch / FINDINGS).write_text(json.dumps(found))
 
 
-def _unchecked(sweep: Sweep) -> Design:
+def _unchecked(sweep: Sweep) -> ResolvedStudy:
     """A stock script does not check its images first, so it is not charged for that."""
     with mock.patch.object(ImageFiles, "fingerprint", return_value=""):
         return sweep.design()

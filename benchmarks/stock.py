@@ -23,8 +23,8 @@ from orchestrator.core.study import Params
 from orchestrator.data.folds import Split
 from orchestrator.data.order import Order
 from orchestrator.runner.inputs import make_context
-from orchestrator.runner.jobs import Link
-from orchestrator.search.design import Design
+from orchestrator.runner.jobs import ResolvedStage
+from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.training.context import Context
 from orchestrator.training.device import default_device
 from orchestrator.training.inference import predict
@@ -35,7 +35,9 @@ Weights = dict[str, dict[str, Tensor]]  # by stage
 _resident: dict[Path, tuple[Tensor, Tensor]] = {}  # a reused actor loads its features once
 
 
-def train(link: Link, model: nn.Module, context: Context, load: Any = None) -> Iterator[tuple[bool, Tensor]]:
+def train(
+    link: ResolvedStage, model: nn.Module, context: Context, load: Any = None
+) -> Iterator[tuple[bool, Tensor]]:
     """Yields each step's last loss, and whether a report is due."""
     stage: Any = link.stage
     recipe, done, seed = stage.recipe(model, context), 0, derive_seed(link.seed, "steps")  # our batches
@@ -70,7 +72,7 @@ def train(link: Link, model: nn.Module, context: Context, load: Any = None) -> I
 
 
 def fit(
-    links: tuple[Link, ...],
+    links: tuple[ResolvedStage, ...],
     split: Split,
     features: tuple[Tensor, Tensor],
     weights: Weights,
@@ -110,10 +112,12 @@ def on_device(features: np.ndarray, split: Split) -> tuple[Tensor, Tensor]:
     return train_rows.to(default_device()), eval_rows.to(default_device())
 
 
-def _trial(config: Params, links: tuple[Link, ...], split: Split, file: Path, weights: Weights) -> None:
+def _trial(
+    config: Params, links: tuple[ResolvedStage, ...], split: Split, file: Path, weights: Weights
+) -> None:
     from ray import tune
 
-    def configured(link: Link) -> Link:
+    def configured(link: ResolvedStage) -> ResolvedStage:
         own = {
             path.split(".")[1]: value for path, value in config.items() if path.startswith(f"{link.name}.")
         }
@@ -131,7 +135,7 @@ def _trial(config: Params, links: tuple[Link, ...], split: Split, file: Path, we
     )
 
 
-def sweep(design: Design, scratch: Path, at_once: int) -> dict[str, Any]:
+def sweep(design: ResolvedStudy, scratch: Path, at_once: int) -> dict[str, Any]:
     """`at_once` trials share the GPU, or the cores."""
     assert design.dataset.features
     fold, (step, *_), everything = design.folds[0], design.steps, design.dataset.features.load()
@@ -183,7 +187,7 @@ def sweep(design: Design, scratch: Path, at_once: int) -> dict[str, Any]:
 
 
 class Photos(torch.utils.data.Dataset[Tensor]):
-    def __init__(self, design: Design, folder: Path, rows: np.ndarray, *, augment: bool) -> None:
+    def __init__(self, design: ResolvedStudy, folder: Path, rows: np.ndarray, *, augment: bool) -> None:
         assert design.backbone
         side, size = design.backbone.sizing.side, design.backbone.image_size
         steps = [v2.Resize((size, size) if design.backbone.resize == "squash" else side)]
@@ -197,7 +201,7 @@ class Photos(torch.utils.data.Dataset[Tensor]):
         return self._transform(Image.open(self._folder / f"{self._rows[index]}.jpg").convert("RGB"))
 
 
-def training(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
+def training(design: ResolvedStudy, folder: Path, loaders: int) -> dict[str, Any]:
     """Up to the first report."""
     split, device = design.folds[0].final, default_device()
     links = design.final_job(design.folds[0], {}, 0).links
@@ -232,20 +236,20 @@ def training(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
     return {"quality": float(torch.stack(losses).mean())}
 
 
-def _pretrained(design: Design) -> nn.Module:
+def _pretrained(design: ResolvedStudy) -> nn.Module:
     assert design.backbone
     return design.backbone.network(pretrained=True).to(default_device())
 
 
 @torch.inference_mode()
-def _features(network: nn.Module, design: Design, folder: Path, loaders: int) -> np.ndarray:
+def _features(network: nn.Module, design: ResolvedStudy, folder: Path, loaders: int) -> np.ndarray:
     network.eval()
     photos = Photos(design, folder, np.arange(len(design.dataset.labels)), augment=False)
     batches = DataLoader(photos, 256 if torch.cuda.is_available() else 8, num_workers=loaders)
     return torch.cat([network(images.to(default_device()) / 255).cpu() for images in batches]).numpy()
 
 
-def extraction(design: Design, folder: Path, loaders: int) -> dict[str, Any]:
+def extraction(design: ResolvedStudy, folder: Path, loaders: int) -> dict[str, Any]:
     network = _pretrained(design)
     started = time.time()
     features = _features(network, design, folder, loaders)

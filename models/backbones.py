@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from models.checkpoints import Misfit, Tensors, find_weights, read_checkpoint
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.hashing import file_digest
-from orchestrator.data.memory import Findings, remembered, state_of
+from orchestrator.data.file_cache import Findings, remembered, state_of
 from orchestrator.training.stages import Extractor
 
 TINY = "tiny"

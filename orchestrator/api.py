@@ -19,17 +19,17 @@ from orchestrator.core.code.modules import user_modules
 from orchestrator.core.code.revisions import OnCodeChange
 from orchestrator.core.defaults import STALL_MINUTES, default_workspace
 from orchestrator.core.errors import UserError, unknown
-from orchestrator.core.index import Entry, catalogue, find_study
+from orchestrator.core.index import NamedStudy, catalogue, find_study
 from orchestrator.core.machine import stand_in_for_home
 from orchestrator.core.records import Result
 from orchestrator.core.store import Store, slug
 from orchestrator.core.study import Objective, Situation, Study
 from orchestrator.data.dataset import Dataset
-from orchestrator.data.shelf import Shelf
+from orchestrator.data.opening import DatasetCache
 from orchestrator.runner.scheduler import SweepFailed
-from orchestrator.search.design import Design, backbone_of, trains_on_images
 from orchestrator.search.execution import Observer, execute
 from orchestrator.search.plan import Plan, make_plans
+from orchestrator.search.resolved import ResolvedStudy, backbone_of, trains_on_images
 from orchestrator.training.stages import EndToEnd
 
 MAX_CPU_SECONDS = 2 * 3600  # of training on images without a GPU, unless the user says yes
@@ -76,14 +76,14 @@ class Sweep:
             raise result
         return result
 
-    def plan_all(self, designs: Sequence[Design]) -> list[Plan]:
+    def plan_all(self, designs: Sequence[ResolvedStudy]) -> list[Plan]:
         with running(_codes(designs)), ExitStack() as stack:
             return make_plans(
                 designs, self._compute(designs, stack, None), self.workers, one_process=self.local
             )
 
     def run_all(
-        self, designs: Sequence[Design], observer: Observer | None = None
+        self, designs: Sequence[ResolvedStudy], observer: Observer | None = None
     ) -> list[Result | SweepFailed]:
         """Run studies of one workspace as one job, on this sweep's hardware."""
         observer = observer or Observer()
@@ -100,26 +100,26 @@ class Sweep:
                     "Add --frozen to keep the backbone fixed, or --yes to go ahead."
                 )
             if any(plan.job_seconds for plan in plans):
-                compute.check_workspace(designs[0].store, plans[0].shares[False])
+                compute.check_workspace(designs[0].store, plans[0].resources_by_kind[False])
             return execute(designs, plans, compute, observer, outer, self.stall_minutes * 60)
 
     def draft(self) -> Study:
         """The study as it looks before the data is opened."""
         return self._study(self._entry.load(), self._entry.dataset)
 
-    def design(self, *, dry: bool = False, shelf: Shelf | None = None) -> Design:
+    def design(self, *, dry: bool = False, datasets: DatasetCache | None = None) -> ResolvedStudy:
         """The study on its data, with everything checked. Studies on one `shelf` open their data once."""
         self._check_options()
         stand_in_for_home()
         store = Store(self.workspace)
         store.check_usable()
-        shelf, entry = shelf or Shelf(), self._entry
+        datasets, entry = datasets or DatasetCache(), self._entry
         source = entry.load()
         draft = self._study(source, entry.dataset)  # it finds typos at once, and tells if images are needed
         benchmark = entry.dataset or draft.dataset
         if benchmark is None and self.data is None:
             raise UserError(f"{entry.name} needs --data PATH, or name a benchmark, as in dsen_cub.")
-        opened = shelf.open(
+        opened = datasets.open(
             benchmark, self.data, store, need_images=_needs_images(draft), dry=dry, yes=self.yes
         )
         dataset = opened.dataset
@@ -133,7 +133,7 @@ class Sweep:
         shipped = dataset.features if not _needs_images(study) else None
         if not shipped and not dataset.images:
             raise _no_images(entry.name, study, dataset)
-        return Design(
+        return ResolvedStudy(
             name=entry.name if benchmark else f"{entry.name}_{dataset.name}",
             study=study,
             dataset=dataset,
@@ -167,11 +167,11 @@ class Sweep:
                 raise unknown(name, getattr(self, name), allowed)
 
     @cached_property
-    def _entry(self) -> Entry:
+    def _entry(self) -> NamedStudy:
         study = self.study
         if isinstance(study, Study):
             name = "_".join(filter(None, [study.method.name, study.dataset]))
-            return Entry(name, study.dataset, lambda: study)
+            return NamedStudy(name, study.dataset, lambda: study)
         return find_study(str(study))
 
     def _study(
@@ -195,7 +195,9 @@ class Sweep:
         budgets = {key: value for key, value in given.items() if value is not None}
         return replace(study, method=replace(study.method, stages=stages), **budgets)
 
-    def _compute(self, designs: Sequence[Design], stack: ExitStack, observer: Observer | None) -> Compute:
+    def _compute(
+        self, designs: Sequence[ResolvedStudy], stack: ExitStack, observer: Observer | None
+    ) -> Compute:
         """Without an `observer` it is for a plan, which leaves no log."""
         design = designs[0]
         if self.local:
@@ -222,14 +224,12 @@ def _no_images(name: str, study: Study, dataset: Dataset) -> UserError:
     )
 
 
-def _codes(designs: Sequence[Design]) -> list[Code]:
+def _codes(designs: Sequence[ResolvedStudy]) -> list[Code]:
     """One for each kind of stage."""
-    return list(
-        {kind: code for each in designs for kind, code in each.chains.revisions.codes.items()}.values()
-    )
+    return list({kind: code for each in designs for kind, code in each.keys.revisions.codes.items()}.values())
 
 
-def _user_modules(designs: Sequence[Design]) -> list[ModuleType]:
+def _user_modules(designs: Sequence[ResolvedStudy]) -> list[ModuleType]:
     """The user's modules that stages reach, and those beside them. Workers are sent them as they are here."""
     folders = {folder for code in _codes(designs) for folder in code.folders}
     return [sys.modules[name] for name in user_modules(folders)]

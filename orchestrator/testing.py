@@ -19,10 +19,10 @@ from orchestrator.core.metrics import Metrics, Predictions, best_threshold, eval
 from orchestrator.core.study import Situation, Study
 from orchestrator.data.arrays import array_file
 from orchestrator.runner import inputs
-from orchestrator.runner.chains import FEATURES
-from orchestrator.runner.jobs import FeatureSet, Learn, Outcome
+from orchestrator.runner.feature_cache import load_features
+from orchestrator.runner.jobs import FeatureSet, JobResult, TrainJob
+from orchestrator.runner.keys import FEATURES
 from orchestrator.runner.scheduler import Scheduler
-from orchestrator.runner.tables import load_features
 from orchestrator.runner.worker import run_pack
 from orchestrator.training.checkpoint import Checkpoint
 from orchestrator.training.context import Context
@@ -75,7 +75,7 @@ class Conformance:
     def resumes(self) -> None:
         """Stopping after every step and going on from the checkpoint changes no weight."""
         for job, expected in self._alone.items():
-            if isinstance(job.links[-1].stage, Trained):
+            if isinstance(job.chain[-1].stage, Trained):
                 while self._one_more_step(job):
                     pass
                 advice = "Keep all that training changes in the model, its aids or an optimiser."
@@ -84,7 +84,7 @@ class Conformance:
     def packs(self) -> None:
         """Taking turns with a trial of another seed changes no weight."""
         for job, expected in self._alone.items():
-            neighbour = _variant(job, "neighbour", seed=job.links[-1].seed + 1)
+            neighbour = _variant(job, "neighbour", seed=job.chain[-1].seed + 1)
             advice = "Draw random numbers from torch's default generator, and share no state between trials."
             _require_same(expected, self._weights(job, neighbour), f"when {job.name} shared a worker", advice)
 
@@ -92,9 +92,9 @@ class Conformance:
         """A fresh module with the stored weights gives the stored answers."""
         job = self._trained
         with torch.random.fork_rng([]):
-            model, _ = self._build(job, seed=job.links[-1].seed + 1)
-        inputs.fill_from(self._store)(job.links[-1], model)
-        features = load_features(self._store, job.links[-1].features, job.split, "eval", self._device)
+            model, _ = self._build(job, seed=job.chain[-1].seed + 1)
+        inputs.fill_from(self._store)(job.chain[-1], model)
+        features = load_features(self._store, job.chain[-1].features, job.split, "eval", self._device)
         again = predict(model, features, self._split.n_seen)
         _require(
             all(np.array_equal(each, vars(again)[name]) for name, each in vars(self._predictions).items()),
@@ -113,10 +113,10 @@ class Conformance:
                 )
 
     @cached_property
-    def _trained(self) -> Learn:
+    def _trained(self) -> TrainJob:
         """The whole chain, with every stage's result in the workspace."""
         job = self._design.final_job(self._design.folds[0], {}, seed=0)
-        scheduler = Scheduler(self._store, [self._design.chains], lambda status: None, lambda job: None)
+        scheduler = Scheduler(self._store, [self._design.keys], lambda status: None, lambda job: None)
         ticket = scheduler.tasks.start(scheduler.obtain(job))
         scheduler.tasks.advance()
         while pack := scheduler.take(on_images=False, limit=1):
@@ -128,65 +128,67 @@ class Conformance:
     def _predictions(self) -> Predictions:
         return open_artifact(self._store, self._trained.key).predictions()
 
-    def _scores(self, job: Learn) -> Metrics:
+    def _scores(self, job: TrainJob) -> Metrics:
         """ZSL, and H at the best threshold, since a threshold may follow the scale of the scores."""
         predictions = open_artifact(self._store, job.key).predictions()
         scored = predictions, self._split.eval_labels, self._split.n_seen
         scores = evaluate(*scored, best_threshold(*scored))
         return {metric: scores[metric] for metric in ("ZSL", "H")}
 
-    def _trained_on_scaled(self, factor: float) -> Learn:
+    def _trained_on_scaled(self, factor: float) -> TrainJob:
         """The whole chain, trained again with every feature multiplied by `factor`."""
         whole, suffix = self._trained, f"scaled{math.log2(factor):+.0f}"
-        plain = whole.links[0].features
+        plain = whole.chain[0].features
         scaled = FeatureSet(f"{plain.key}-{suffix}", plain.width, plain.n_rows, weights=None)
         parts = (factor * np.load(open_artifact(self._store, key).path(FEATURES)) for key in plain.parts)
         file = array_file((plain.n_rows, plain.width), parts)
         write_artifact(self._store, scaled.parts[0], [(FEATURES, file)])
-        links = tuple(replace(link, key=f"{link.key}-{suffix}", features=scaled) for link in whole.links)
-        for end in range(1, len(links) + 1):
-            (outcome,) = run_pack(self._store, [replace(whole, links=links[:end])], self._device)
+        chain = tuple(
+            replace(resolved, key=f"{resolved.key}-{suffix}", features=scaled) for resolved in whole.chain
+        )
+        for end in range(1, len(chain) + 1):
+            (outcome,) = run_pack(self._store, [replace(whole, chain=chain[:end])], self._device)
             _require(
                 outcome.state == "complete",
                 f"A stage failed when the features were multiplied by {factor:.2g}:\n{outcome.error}",
             )
-        return replace(whole, links=links)
+        return replace(whole, chain=chain)
 
     @cached_property
-    def _alone(self) -> dict[Learn, dict[str, Tensor]]:
+    def _alone(self) -> dict[TrainJob, dict[str, Tensor]]:
         """Each stage cut down to a few steps, with the weights it reaches undisturbed."""
         whole = self._trained
-        chains = [replace(whole, links=whole.links[: end + 1]) for end in range(len(whole.links))]
-        jobs = [_variant(job, "brief", stage=_brief(job.links[-1].stage)) for job in chains]
+        chains = [replace(whole, chain=whole.chain[: end + 1]) for end in range(len(whole.chain))]
+        jobs = [_variant(job, "brief", stage=_brief(job.chain[-1].stage)) for job in chains]
         for job in jobs:
             Checkpoint(self._store, job.key).discard()
         return {job: self._weights(job) for job in jobs}
 
-    def _weights(self, job: Learn, *neighbours: Learn) -> dict[str, Tensor]:
+    def _weights(self, job: TrainJob, *neighbours: TrainJob) -> dict[str, Tensor]:
         for outcome in run_pack(self._store, [*neighbours, job], self._device):
             _require_complete(outcome)
         return load_file(open_artifact(self._store, job.key).path(WEIGHTS))
 
-    def _build(self, job: Learn, seed: int) -> tuple[nn.Module, Context]:
-        store, device, link = self._store, self._device, job.links[-1]
+    def _build(self, job: TrainJob, seed: int) -> tuple[nn.Module, Context]:
+        store, device, resolved = self._store, self._device, job.chain[-1]
         reseed(device, seed)
         context = inputs.make_context(
-            job.links,
+            job.chain,
             self._split,
             device,
-            features=lambda: load_features(store, link.features, job.split, "train", device),
+            features=lambda: load_features(store, resolved.features, job.split, "train", device),
             network=nn.Identity,
             fill=inputs.fill_from(store),
         )
-        return link.stage.build(context).to(device), context
+        return resolved.stage.build(context).to(device), context
 
-    def _one_more_step(self, job: Learn) -> bool:
+    def _one_more_step(self, job: TrainJob) -> bool:
         """Start afresh from the checkpoint, and stop at the next. Returns whether several steps remain."""
-        link = job.links[-1]
-        assert isinstance(link.stage, Trained)
+        resolved = job.chain[-1]
+        assert isinstance(resolved.stage, Trained)
         with torch.random.fork_rng([]), Lane(self._device).active():
             hooks = Hooks(checkpoint=_EveryStep(self._store, job.key))
-            training = Training(link.stage, *self._build(job, link.seed), link.seed, hooks)
+            training = Training(resolved.stage, *self._build(job, resolved.seed), resolved.seed, hooks)
             next(training.run())
         return training.step < training.recipe.steps - 1
 
@@ -209,10 +211,10 @@ def _brief(stage: Learner) -> Learner:
     return kind.model_construct(**dict(stage))
 
 
-def _variant(job: Learn, suffix: str, **changes: Any) -> Learn:
+def _variant(job: TrainJob, suffix: str, **changes: Any) -> TrainJob:
     """The job with its last link changed, under a key that no study uses."""
-    last = replace(job.links[-1], key=f"{job.key}-{suffix}", **changes)
-    return replace(job, links=(*job.links[:-1], last))
+    last = replace(job.chain[-1], key=f"{job.key}-{suffix}", **changes)
+    return replace(job, chain=(*job.chain[:-1], last))
 
 
 def _require(holds: bool, complaint: str) -> None:
@@ -220,7 +222,7 @@ def _require(holds: bool, complaint: str) -> None:
         raise AssertionError(complaint)
 
 
-def _require_complete(outcome: Outcome) -> None:
+def _require_complete(outcome: JobResult) -> None:
     _require(outcome.state == "complete", f"A stage failed:\n{outcome.error}")
 
 

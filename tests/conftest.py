@@ -84,13 +84,13 @@ def _no_figures_on_runs(request, monkeypatch):
 def findings(tmp_path_factory, monkeypatch):
     """Where this test's findings about data go. XDG_CACHE_HOME would hide the downloaded models too."""
     folder = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
-    monkeypatch.setattr("orchestrator.data.memory.cache_folder", lambda: folder)
+    monkeypatch.setattr("orchestrator.data.file_cache.cache_folder", lambda: folder)
     return folder / "findings"
 
 
 @pytest.fixture
 def remembering(monkeypatch):
-    monkeypatch.setattr("orchestrator.data.memory.SECONDS_WORTH_KEEPING", 0)
+    monkeypatch.setattr("orchestrator.data.file_cache.SECONDS_WORTH_KEEPING", 0)
 
 
 def pytest_collection_modifyitems(items):

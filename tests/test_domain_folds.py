@@ -32,7 +32,7 @@ def small(study, data, workspace, sizes=SMALL, **options):
 
 def final_keys(sweep):
     design = sweep.design(dry=True)
-    return {link.name: link.key for link in design.final_job(design.folds[0], {}, 0).links}
+    return {resolved.name: resolved.key for resolved in design.final_job(design.folds[0], {}, 0).chain}
 
 
 def test_scrambling_the_target_domain_changes_no_chosen_setting(domain_data, tmp_path, workspace):

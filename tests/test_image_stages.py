@@ -9,14 +9,14 @@ from safetensors.torch import load_file
 
 from orchestrator import Sweep
 from orchestrator.cluster import compute
-from orchestrator.cluster.resources import Hardware, Node, Share
-from orchestrator.core.artifacts import ENCODER, open_artifact
+from orchestrator.cluster.resources import Hardware, Node, Resources
+from orchestrator.core.artifacts import BACKBONE_WEIGHTS, open_artifact
 from orchestrator.core.errors import UserError
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.space import log_uniform
 from orchestrator.core.store import Store
 from orchestrator.core.study import Round, Situation
-from orchestrator.runner.jobs import Extract
+from orchestrator.runner.jobs import ExtractJob
 from search_spaces.dsen import dsen
 
 SMALL = {"heads.hidden": 64, "heads.steps": 60, "finetune.lr": 1e-3, "finetune.lambda2": 1}
@@ -41,7 +41,7 @@ def test_fine_tuning_beats_the_frozen_backbone_whose_features_are_shared(workspa
     assert not jobs  # its whole chain is a prefix of the other's
     assert Sweep("eszsl_demo", **options).run().test["ZSL"] > 30  # chance is 5
     assert jobs
-    assert not any(isinstance(job, Extract) for job in jobs)
+    assert not any(isinstance(job, ExtractJob) for job in jobs)
 
 
 def test_hours_of_images_without_a_gpu_need_a_yes(workspace, monkeypatch):
@@ -59,15 +59,15 @@ def test_workers_that_can_never_be_had_are_refused_at_once(workspace):
 @pytest.mark.parametrize(
     ("nodes", "workers", "side_by_side", "share"),
     [
-        ([Node(2, 0)], None, 2, Share(1, 2, 0, 1)),
-        ([Node(2, 0)], 2, 2, Share(2, 1, 0, 1)),
-        ([Node(3, 0), Node(3, 0)], 3, 2, Share(3, 1, 0, 2)),
-        ([Node(4, 0), Node(32, 8)], None, 2, Share(4, 4, 1, 2)),
-        ([Node(4, 0), Node(32, 8)], None, 10, Share(1, 4, 1, 8)),
+        ([Node(2, 0)], None, 2, Resources(1, 2, 0, 1)),
+        ([Node(2, 0)], 2, 2, Resources(2, 1, 0, 1)),
+        ([Node(3, 0), Node(3, 0)], 3, 2, Resources(3, 1, 0, 2)),
+        ([Node(4, 0), Node(32, 8)], None, 2, Resources(4, 4, 1, 2)),
+        ([Node(4, 0), Node(32, 8)], None, 10, Resources(1, 4, 1, 8)),
     ],
 )
-def test_the_default_workers_suit_the_hardware(nodes, workers, side_by_side, share):
-    assert Hardware(tuple(nodes)).for_images(workers, side_by_side) == share
+def test_the_default_workers_suit_the_hardware(nodes, workers, side_by_side, resources):
+    assert Hardware(tuple(nodes)).for_images(workers, side_by_side) == resources
 
 
 def test_two_workers_under_ray_train_match_one(new_workspace):
@@ -86,9 +86,9 @@ def test_two_workers_under_ray_train_match_one(new_workspace):
     two = Sweep("dsen_demo", set=settings, workspace=new_workspace("two"), workers=2, **BUDGET).run()
     alone, shared = final_artifact(one, "finetune"), final_artifact(two, "finetune")
     assert shared.info["hardware"].startswith("2 x")
-    weights = load_file(shared.path(ENCODER))
+    weights = load_file(shared.path(BACKBONE_WEIGHTS))
     assert weights["1.2.num_batches_tracked"] > 5
-    torch.testing.assert_close(weights, load_file(alone.path(ENCODER)), rtol=1e-3, atol=2e-5)
+    torch.testing.assert_close(weights, load_file(alone.path(BACKBONE_WEIGHTS)), rtol=1e-3, atol=2e-5)
     assert np.mean(alone.predictions().unseen == shared.predictions().unseen) > 0.99
 
 

@@ -51,6 +51,6 @@ def test_the_bars_are_the_medians_of_the_complete_trials(trials):
         medians.add(trial(number, "complete" if complete else "pruned", curves=curves))
     kept = [scores for complete, scores in trials if complete]
     if len(kept) < 3:
-        assert medians.bars() is None
+        assert medians.pruning() is None
     else:
-        assert medians.bars().levels == (0, *(statistics.median(each[i] for each in kept) for i in (1, 2)))
+        assert medians.pruning().levels == (0, *(statistics.median(each[i] for each in kept) for i in (1, 2)))

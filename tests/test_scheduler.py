@@ -15,8 +15,8 @@ from tests.toys import toy_study
 @pytest.mark.parametrize(("keeps", "runs"), [((True, False), 1), ((False, True), 2)])
 def test_a_trial_never_replaces_weights_that_another_study_needs(toy_data, workspace, keeps, runs):
     design = Sweep(toy_study(), toy_data, workspace=workspace).design()
-    job = design.trial_job(design.folds[0], design.steps[0], {})
-    scheduler = Scheduler(design.store, [design.chains], lambda _: None, lambda _: None)
+    job = design.trial_job(design.folds[0], design.rounds[0], {})
+    scheduler = Scheduler(design.store, [design.keys], lambda _: None, lambda _: None)
     tickets = [scheduler.tasks.start(scheduler.obtain(replace(job, keep_weights=keep))) for keep in keeps]
     scheduler.tasks.advance()
 

@@ -8,7 +8,7 @@ from rich.table import Column, Table
 
 from orchestrator.cli.console import plain_console
 from orchestrator.housekeeping.cleaning import Leftover
-from orchestrator.housekeeping.inventory import Entry, Inventory
+from orchestrator.housekeeping.inventory import Inventory, StudySummary
 
 LARGEST_SHOWN = 3  # of each kind
 
@@ -23,7 +23,7 @@ def total_size(leftovers: Sequence[Leftover]) -> str:
     return decimal(sum(leftover.bytes for leftover in leftovers))
 
 
-def _trials(entry: Entry) -> str:
+def _trials(entry: StudySummary) -> str:
     lines = [f"{entry.trials} training"]
     if entry.failed_trials:
         lines.append(f"({entry.failed_trials} failed)")

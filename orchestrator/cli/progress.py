@@ -18,10 +18,10 @@ from orchestrator.cli.console import plain_console
 from orchestrator.cli.summary import duration, print_estimate, show_params
 from orchestrator.core.records import Run
 from orchestrator.runner.jobs import Job
-from orchestrator.search.design import Design
 from orchestrator.search.execution import Observer
 from orchestrator.search.folds import objective_of
 from orchestrator.search.plan import Plan
+from orchestrator.search.resolved import ResolvedStudy
 
 FOLDS_SHOWN = 10
 
@@ -81,12 +81,14 @@ class Progress(Observer):
             self._live.stop()
         self._file.close()
 
-    def planned(self, designs: Sequence[Design], plans: Sequence[Plan]) -> None:
+    def planned(self, designs: Sequence[ResolvedStudy], plans: Sequence[Plan]) -> None:
         self._clock, self._runs = Clock(plans), Tally(sum(plan.runs for plan in plans))
         self._threshold_trials = Tally(sum(plan.threshold_trials for plan in plans))
         for design, plan in zip(designs, plans, strict=True):
-            self._objectives[design.name] = {step.name: objective_of(design, step) for step in design.steps}
-            self._threshold_rounds |= {(design.name, step.name) for step in design.steps if step.is_threshold}
+            self._objectives[design.name] = {step.name: objective_of(design, step) for step in design.rounds}
+            self._threshold_rounds |= {
+                (design.name, step.name) for step in design.rounds if step.is_threshold
+            }
             print_estimate(self._console, plan)
         if len(plans) > 1:
             self._console.print(f"In all: {duration(self._clock.total)} of computing.", style="bold")

@@ -22,10 +22,10 @@ from orchestrator.reports.folder import ReportFolder
 from orchestrator.reproduction.paper import Selection, design_rows
 from orchestrator.reproduction.replay import compare, design_replay, read_replay
 from orchestrator.runner.scheduler import SweepFailed
-from orchestrator.search.design import Design
+from orchestrator.search.resolved import ResolvedStudy
 
 
-def _run(sweep: Sweep, designs: Sequence[Design], as_json: bool) -> list[Result | SweepFailed]:
+def _run(sweep: Sweep, designs: Sequence[ResolvedStudy], as_json: bool) -> list[Result | SweepFailed]:
     with watching(live=not sweep.local, as_json=as_json) as progress:
         return sweep.run_all(designs, progress)
 

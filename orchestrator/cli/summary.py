@@ -58,15 +58,20 @@ def _print_plan(console: Console, plan: Plan) -> None:
         title = f"{item.title} (threshold, no training)" if item.is_threshold else item.title
         table.add_row(title, str(item.cached), str(item.to_run), searches)
     console.print(table)
-    for on_images, share in plan.shares.items():
-        console.print(f"Jobs on {'images' if on_images else 'features'}: {share}")
+    for on_images, resources in plan.resources_by_kind.items():
+        console.print(f"Jobs on {'images' if on_images else 'features'}: {resources}")
 
 
 def print_plans(plans: Sequence[Plan], *, as_json: bool, many: bool = False) -> None:
     if as_json:
         kinds = {False: "features", True: "images"}
         objects = [
-            {**asdict(plan), "shares": {kinds[kind]: asdict(share) for kind, share in plan.shares.items()}}
+            {
+                **asdict(plan),
+                "shares": {
+                    kinds[kind]: asdict(resources) for kind, resources in plan.resources_by_kind.items()
+                },
+            }
             for plan in plans
         ]
         print(json.dumps({"plans": objects} if many else objects[0]))

@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 import torch
 
-from orchestrator.cluster.resources import Hardware, Node, Share
+from orchestrator.cluster.resources import Hardware, Node, Resources
 from orchestrator.core.errors import UserError
 from orchestrator.core.machine import usable_cores
 from orchestrator.core.store import Store
@@ -20,13 +20,13 @@ T = TypeVar("T")
 class Compute(Protocol):
     def hardware(self) -> Hardware: ...
 
-    def check_workspace(self, store: Store, share: Share) -> None:
+    def check_workspace(self, store: Store, resources: Resources) -> None:
         """Raise UserError if workers like those of `share` cannot read and write it."""
 
-    def call(self, function: Callable[[torch.device], T], share: Share) -> T:
+    def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
         """Run `function` once, on a worker like those of `share`."""
 
-    def drain(self, scheduler: Scheduler, on_images: bool, share: Share) -> None:
+    def drain(self, scheduler: Scheduler, on_images: bool, resources: Resources) -> None:
         """Run jobs of one kind until none is waiting or running."""
 
 
@@ -34,9 +34,9 @@ def this_machine() -> Node:
     return Node(usable_cores(), torch.cuda.device_count())
 
 
-def call_here(function: Callable[[torch.device], T], share: Share) -> T:
+def call_here(function: Callable[[torch.device], T], resources: Resources) -> T:
     device = default_device()
-    with threads(max(share.cpus, 1)), torch.random.fork_rng([]), Lane(device).active():
+    with threads(max(resources.cpus, 1)), torch.random.fork_rng([]), Lane(device).active():
         result = function(device)
     if device.type == "cuda":
         torch.cuda.empty_cache()
@@ -54,15 +54,15 @@ class InProcess:
         machine = this_machine()
         return Hardware((Node(machine.cpus, min(machine.gpus, 1)),))
 
-    def check_workspace(self, store: Store, share: Share) -> None:
+    def check_workspace(self, store: Store, resources: Resources) -> None:
         pass
 
-    def call(self, function: Callable[[torch.device], T], share: Share) -> T:
-        return call_here(function, share)
+    def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
+        return call_here(function, resources)
 
-    def drain(self, scheduler: Scheduler, on_images: bool, share: Share) -> None:
+    def drain(self, scheduler: Scheduler, on_images: bool, resources: Resources) -> None:
         watchdog = Watchdog(scheduler.store, scheduler.stall_seconds, scheduler.report_stall)
-        with threads(share.cpus):
-            while pack := scheduler.take(on_images, share.pack):
+        with threads(resources.cpus):
+            while pack := scheduler.take(on_images, resources.pack):
                 jobs = [entry.job for entry in pack]
                 scheduler.finish(pack, run_pack(scheduler.store, jobs, default_device(), watchdog))

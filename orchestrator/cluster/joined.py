@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 
 from orchestrator.cluster.compute import call_here
-from orchestrator.cluster.resources import Hardware, Node, Share, autoscaled_workers
+from orchestrator.cluster.resources import Hardware, Node, Resources, autoscaled_workers
 from orchestrator.cluster.session import SWITCHES, OnRay
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import StorageError, Store, redact
@@ -59,21 +59,21 @@ class OnCluster(OnRay):
             (*(Node.having(node["Resources"]) for node in (heads if workers else nodes)), *workers)
         )
 
-    def check_workspace(self, store: Store, share: Share) -> None:
+    def check_workspace(self, store: Store, resources: Resources) -> None:
         import ray
 
-        name, kind = f"probes/{uuid.uuid4().hex}", "GPU" if share.gpus else "CPU"
+        name, kind = f"probes/{uuid.uuid4().hex}", "GPU" if resources.gpus else "CPU"
         places = [_on(node) for node in ray.nodes() if node["Alive"] and node["Resources"].get(kind)]
         store.write(name, b"")
         try:
             look = partial(_look_for, store, name)
-            for task in [self._submit(look, **place) for place in places or [_needs(share)]]:
+            for task in [self._submit(look, **place) for place in places or [_needs(resources)]]:
                 self._wait(task)
         finally:
             store.delete(name)
 
-    def call(self, function: Callable[[torch.device], T], share: Share) -> T:
-        return self._wait(self._submit(partial(call_here, function, share), **_needs(share)))
+    def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
+        return self._wait(self._submit(partial(call_here, function, resources), **_needs(resources)))
 
     def _submit(self, function: Callable[[], object], **options: Any) -> Any:
         import ray
@@ -121,8 +121,8 @@ def _host_and_port(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _needs(share: Share) -> dict[str, Any]:
-    return {"num_cpus": share.cpus, "num_gpus": share.gpus}
+def _needs(resources: Resources) -> dict[str, Any]:
+    return {"num_cpus": resources.cpus, "num_gpus": resources.gpus}
 
 
 def _on(node: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from ray import cloudpickle
 
 from orchestrator.core.code.modules import class_name
 from orchestrator.core.index import claim_package_names
-from orchestrator.runner.jobs import Job, Outcome
+from orchestrator.runner.jobs import Job, JobResult
 
 
 class Parcel:
@@ -24,11 +24,11 @@ class Parcel:
         return cloudpickle.loads(self._pickled)
 
 
-def refuse_other_code(jobs: Iterable[Job]) -> Outcome | None:
+def refuse_other_code(jobs: Iterable[Job]) -> JobResult | None:
     """A user's stages travel by value. Ours the worker imports, and its copy may not be the driver's."""
     for code in (code for job in jobs for code in job.codes):
         if code.differs_here():
-            return Outcome(
+            return JobResult(
                 "fatal",
                 error=f"A worker's code of {class_name(code.kind)} is not the code that this sweep started "
                 "with. Something under models/ was edited since Python imported it, or was changed in "

@@ -36,7 +36,7 @@ def autoscaled_workers(config: Mapping[str, Any]) -> list[Node]:
 
 
 @dataclass(frozen=True)
-class Share:
+class Resources:
     """What one job, or pack of jobs, runs on, and how many run at once."""
 
     workers: int
@@ -72,15 +72,15 @@ class Hardware:
     def _cpus_a_gpu(self) -> int:
         return min(MAX_CPUS_A_GPU, *(node.cpus // node.gpus for node in self.nodes if node.gpus))
 
-    def for_features(self) -> Share:
+    def for_features(self) -> Resources:
         """On CPUs a trial has one thread: rounding, and so a whole search, depends on the thread count."""
         if self.gpus:
-            return Share(1, self._cpus_a_gpu(), 1, self.gpus, TRIALS_A_GPU)
+            return Resources(1, self._cpus_a_gpu(), 1, self.gpus, TRIALS_A_GPU)
         if not self.cpus:
             raise UserError("The cluster has no cores to run on.")
-        return Share(1, 1, 0, self.cpus)
+        return Resources(1, 1, 0, self.cpus)
 
-    def for_images(self, workers: int | None, side_by_side: int) -> Share:
+    def for_images(self, workers: int | None, side_by_side: int) -> Resources:
         """By default trials run side by side, and only the GPUs that this would leave idle join them."""
         available, unit = (self.gpus, "GPUs") if self.gpus else (self.cpus, "cores")
         if workers is None:
@@ -88,7 +88,7 @@ class Hardware:
         if workers > available:
             raise UserError(f"--workers {workers} needs {workers} {unit}, and there can be only {available}.")
         if self.gpus:
-            return Share(workers, self._cpus_a_gpu(), 1, self.gpus // workers)
+            return Resources(workers, self._cpus_a_gpu(), 1, self.gpus // workers)
 
         def room(cpus: int) -> int:
             return sum(node.cpus // cpus for node in self.nodes)
@@ -96,4 +96,4 @@ class Hardware:
         cpus = max(
             each for each in range(1, max(node.cpus for node in self.nodes) + 1) if room(each) >= workers
         )
-        return Share(workers, cpus, 0, room(cpus) // workers)
+        return Resources(workers, cpus, 0, room(cpus) // workers)

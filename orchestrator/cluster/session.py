@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 
 from orchestrator.cluster.compute import call_here, this_machine
-from orchestrator.cluster.resources import Hardware, Share
+from orchestrator.cluster.resources import Hardware, Resources
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store, redact, writing
 from orchestrator.runner.scheduler import Scheduler
@@ -54,17 +54,17 @@ class OnRay:
     def hardware(self) -> Hardware:
         return Hardware((this_machine(),))
 
-    def check_workspace(self, store: Store, share: Share) -> None:
+    def check_workspace(self, store: Store, resources: Resources) -> None:
         pass
 
-    def call(self, function: Callable[[torch.device], T], share: Share) -> T:
-        return call_here(function, share)
+    def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
+        return call_here(function, resources)
 
-    def drain(self, scheduler: Scheduler, on_images: bool, share: Share) -> None:
+    def drain(self, scheduler: Scheduler, on_images: bool, resources: Resources) -> None:
         scratch = self.start()
         from orchestrator.cluster.tune import run_on_tune
 
-        run_on_tune(scheduler, on_images, share, scratch)
+        run_on_tune(scheduler, on_images, resources, scratch)
 
     def start(self) -> Path:
         """Connects, once. Gives a folder for the files of Tune and Train, which nothing reads again."""

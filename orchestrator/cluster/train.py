@@ -21,10 +21,10 @@ from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2.api import data_parallel_trainer
 
 from orchestrator.cluster.parcel import Parcel, refuse_other_code
-from orchestrator.cluster.resources import Share
+from orchestrator.cluster.resources import Resources
 from orchestrator.cluster.tune import loss_of
 from orchestrator.core.store import Store
-from orchestrator.runner.jobs import Job, Outcome
+from orchestrator.runner.jobs import Job, JobResult
 from orchestrator.runner.watchdog import Watchdog
 from orchestrator.runner.worker import outcome_of, run_pack
 
@@ -92,11 +92,11 @@ class _PrivateConfig(TorchConfig):
         return _PrivateBackend
 
 
-def _work(config: dict[str, Parcel]) -> list[Outcome]:
-    store, jobs, share, stall_seconds = config["jobs"].open()
+def _work(config: dict[str, Parcel]) -> list[JobResult]:
+    store, jobs, resources, stall_seconds = config["jobs"].open()
     if refusal := refuse_other_code(jobs):
         raise StageError(refusal)
-    torch.set_num_threads(max(share.cpus, 1))
+    torch.set_num_threads(max(resources.cpus, 1))
     torch.backends.cudnn.benchmark = True
     try:
         return [run_pack(store, [job], get_device(), Watchdog(store, stall_seconds))[0] for job in jobs]
@@ -107,20 +107,20 @@ def _work(config: dict[str, Parcel]) -> list[Outcome]:
 
 
 def run_on_train(
-    store: Store, jobs: list[Job], share: Share, scratch: Path, stall_seconds: float
-) -> list[Outcome]:
+    store: Store, jobs: list[Job], resources: Resources, scratch: Path, stall_seconds: float
+) -> list[JobResult]:
     """The jobs run in turn. Checkpoints go through the store, and the scheduler decides on retries.
 
     A pruned trial ends its own loop: if Tune stopped it, Train's placement group would leak.
     """
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"jobs": Parcel((store, jobs, share, stall_seconds))},
+        train_loop_config={"jobs": Parcel((store, jobs, resources, stall_seconds))},
         torch_config=_PrivateConfig(scratch=str(scratch)),
         scaling_config=ScalingConfig(
-            num_workers=share.workers,
-            use_gpu=share.gpus > 0,
-            resources_per_worker={"CPU": share.cpus, "GPU": share.gpus},
+            num_workers=resources.workers,
+            use_gpu=resources.gpus > 0,
+            resources_per_worker={"CPU": resources.cpus, "GPU": resources.gpus},
         ),
         run_config=RunConfig(
             name=f"{jobs[0].key}-{uuid.uuid4().hex[:6]}",

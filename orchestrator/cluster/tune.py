@@ -16,8 +16,8 @@ from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup
 
 from orchestrator.cluster.parcel import Parcel, refuse_other_code
-from orchestrator.cluster.resources import Share
-from orchestrator.runner.jobs import Outcome
+from orchestrator.cluster.resources import Resources
+from orchestrator.runner.jobs import JobResult
 from orchestrator.runner.scheduler import Entry, Scheduler
 from orchestrator.runner.watchdog import SHARE_BEFORE_REPORT, Watchdog
 from orchestrator.runner.worker import run_pack
@@ -31,15 +31,15 @@ class PackRunner(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        store, jobs, share, scratch, stall_seconds = self.config["pack"].open()
+        store, jobs, resources, scratch, stall_seconds = self.config["pack"].open()
         if jobs[0].on_images:
             from orchestrator.cluster.train import run_on_train
 
-            outcomes = run_on_train(store, jobs, share, scratch, stall_seconds)
+            outcomes = run_on_train(store, jobs, resources, scratch, stall_seconds)
         elif refusal := refuse_other_code(jobs):
             outcomes = [refusal] * len(jobs)
         else:
-            torch.set_num_threads(max(share.cpus, 1))
+            torch.set_num_threads(max(resources.cpus, 1))
             outcomes = run_pack(store, jobs, default_device(), Watchdog(store, stall_seconds))
         return {"outcomes": Parcel(outcomes), "done": True}
 
@@ -60,26 +60,31 @@ def _release_orphans() -> None:
 class _Dispatcher(Searcher):
     """Feeds Tune from the scheduler. It has no state worth saving: a sweep resumes from the store."""
 
-    def __init__(self, scheduler: Scheduler, on_images: bool, share: Share, scratch: Path) -> None:
+    def __init__(self, scheduler: Scheduler, on_images: bool, resources: Resources, scratch: Path) -> None:
         super().__init__()
-        self._scheduler, self._on_images, self._share, self._scratch = scheduler, on_images, share, scratch
+        self._scheduler, self._on_images, self._share, self._scratch = (
+            scheduler,
+            on_images,
+            resources,
+            scratch,
+        )
         self._running: dict[str, list[Entry]] = {}
         self._started: dict[str, float] = {}
-        self._finished: list[tuple[str, list[Outcome]]] = []
+        self._finished: list[tuple[str, list[JobResult]]] = []
         self._next_look = 0.0
         self.error: Exception | None = None
 
     def suggest(self, trial_id: str) -> Any:
-        scheduler, share = self._scheduler, self._share
-        free = max(share.slots - len(self._running), 1)
+        scheduler, resources = self._scheduler, self._share
+        free = max(resources.slots - len(self._running), 1)
         pack = scheduler.take(
-            self._on_images, min(share.pack, math.ceil(scheduler.waiting(self._on_images) / free))
+            self._on_images, min(resources.pack, math.ceil(scheduler.waiting(self._on_images) / free))
         )
         if not pack:
             return None if self._running else Searcher.FINISHED
         self._running[trial_id], self._started[trial_id] = pack, time.monotonic()
         jobs = [entry.job for entry in pack]
-        return {"pack": Parcel((scheduler.store, jobs, share, self._scratch, scheduler.stall_seconds))}
+        return {"pack": Parcel((scheduler.store, jobs, resources, self._scratch, scheduler.stall_seconds))}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The callback has the whole story, errors included."""
@@ -87,7 +92,7 @@ class _Dispatcher(Searcher):
     def save_to_dir(self, checkpoint_dir: str, session_str: str = "default") -> None:
         pass
 
-    def note(self, trial_id: str, outcomes: list[Outcome] | Outcome) -> None:
+    def note(self, trial_id: str, outcomes: list[JobResult] | JobResult) -> None:
         if trial_id in self._running:
             many = outcomes if isinstance(outcomes, list) else [outcomes] * len(self._running[trial_id])
             self._finished.append((trial_id, many))
@@ -133,22 +138,22 @@ class _Results(tune.Callback):
         self._dispatcher.settle()
 
 
-def loss_of(error: str) -> Outcome:
+def loss_of(error: str) -> JobResult:
     node_is_gone = any(sign in error.lower() for sign in ("node has died", "node was terminated", "preempt"))
-    return Outcome("evicted" if node_is_gone else "lost", error=error)
+    return JobResult("evicted" if node_is_gone else "lost", error=error)
 
 
-def _resources(on_images: bool, share: Share) -> dict[str, Any]:
+def _resources(on_images: bool, resources: Resources) -> dict[str, Any]:
     if not on_images:
-        return {"cpu": share.cpus, "gpu": share.gpus}
+        return {"cpu": resources.cpus, "gpu": resources.gpus}
     # Tune does not count Train's workers, so the trial that starts them must leave them every core.
     # It stays beside the driver, where it sees the scratch folder and outlives pre-empted workers.
     return {"cpu": 0, "custom_resources": {f"node:{ray.util.get_node_ip_address()}": 0.001}}
 
 
-def run_on_tune(scheduler: Scheduler, on_images: bool, share: Share, scratch: Path) -> None:
-    dispatcher = _Dispatcher(scheduler, on_images, share, scratch)
-    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(share.slots)
+def run_on_tune(scheduler: Scheduler, on_images: bool, resources: Resources, scratch: Path) -> None:
+    dispatcher = _Dispatcher(scheduler, on_images, resources, scratch)
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(resources.slots)
     try:
         # Not Tuner, which pickles its searcher and callbacks for a restore that we never use.
         tune.run(
@@ -157,9 +162,9 @@ def run_on_tune(scheduler: Scheduler, on_images: bool, share: Share, scratch: Pa
             storage_path=str(scratch),
             search_alg=dispatcher,
             callbacks=[_Results(dispatcher)],
-            resources_per_trial=_resources(on_images, share),
+            resources_per_trial=_resources(on_images, resources),
             num_samples=-1,
-            max_concurrent_trials=share.slots,
+            max_concurrent_trials=resources.slots,
             reuse_actors=True,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             trial_dirname_creator=lambda trial: trial.trial_id,

@@ -20,12 +20,16 @@ MANIFEST = "manifest.json"
 SCORES_MANIFEST = "manifest-scores.json"
 MANIFESTS = (MANIFEST, SCORES_MANIFEST)
 WEIGHTS = "weights.safetensors"
-ENCODER = "encoder.safetensors"
+BACKBONE_WEIGHTS = "encoder.safetensors"
 PREDICTIONS = "predictions.parquet"
 SPLIT = "split.safetensors"
 SAMPLE = "sample.safetensors"  # of the training features, to fit a classifier again for new classes
 EXHIBITS = "exhibits.safetensors"  # samples for figures, which never run a model
-DIGESTED = (WEIGHTS, ENCODER, SAMPLE)  # the files that go into models, whose damage a size may not show
+DIGESTED = (
+    WEIGHTS,
+    BACKBONE_WEIGHTS,
+    SAMPLE,
+)  # the files that go into models, whose damage a size may not show
 
 
 def make_key(prefix: str, *parts: object) -> str:

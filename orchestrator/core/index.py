@@ -47,7 +47,7 @@ def study_names() -> list[str]:
 
 
 @dataclass(frozen=True)
-class Entry:
+class NamedStudy:
     """A study before it is loaded. Without a `dataset`, the name is completed by the data's."""
 
     name: str
@@ -56,13 +56,13 @@ class Entry:
     file: Path | None = None
 
 
-def find_study(name: str) -> Entry:
+def find_study(name: str) -> NamedStudy:
     index = catalogue()
     if name.endswith(".py"):
         file = Path(name).expanduser().absolute()
         if not file.is_file():
             raise UserError(f"There is no study file {file}")
-        return Entry(file.stem, None, lambda: load_study_file(file), file)
+        return NamedStudy(file.stem, None, lambda: load_study_file(file), file)
     wanted = name.strip().lower()
     method, _, dataset = wanted.rpartition("_")
     if wanted in index.SPECIAL:
@@ -74,4 +74,4 @@ def find_study(name: str) -> Entry:
     else:
         raise unknown("study", name, [*study_names(), *index.METHODS])
     module, attribute = target.split(":")
-    return Entry(wanted, dataset or None, lambda: getattr(importlib.import_module(module), attribute))
+    return NamedStudy(wanted, dataset or None, lambda: getattr(importlib.import_module(module), attribute))

@@ -24,7 +24,7 @@ class Run(BaseModel):
     number: int  # of the trial, or the seed
     params: dict[str, Any]  # the searched fields
     settings: dict[str, Any]  # every field
-    state: State
+    state: State | Literal["running"]  # views hear of a run while it trains, the store when it ends
     metrics: Metrics = {}
     threshold: float | None = None  # at which the metrics hold
     curves: dict[str, Curve] = {}  # by stage

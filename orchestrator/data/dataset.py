@@ -58,7 +58,7 @@ class Images(Protocol):
 
 
 @dataclass(frozen=True)
-class Origin:
+class OwnFiles:
     """What a user's own data was made from, to save its split or to write it out as tables."""
 
     root: Path
@@ -92,7 +92,7 @@ class Dataset:
     attribute_names: tuple[str, ...] = ()  # where the layout has them
     text_model: str | None = None  # that embedded the class names, if they are the vectors
     notes: tuple[str, ...] = ()  # what a reader of the results should know; recorded with them
-    origin: Origin | None = None
+    origin: OwnFiles | None = None
 
     @property
     def fingerprint(self) -> str:

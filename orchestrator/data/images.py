@@ -17,7 +17,7 @@ from orchestrator.core.machine import usable_cores
 from orchestrator.data.decoding import decode_image, read_image
 from orchestrator.data.depth import FULL_RANGE, Levels, choose_white_level
 from orchestrator.data.duplicates import on_both_sides
-from orchestrator.data.memory import Findings, remembered, state_of
+from orchestrator.data.file_cache import Findings, remembered, state_of
 
 __all__ = ["ImageFiles", "read_image"]
 
@@ -26,7 +26,7 @@ CHECK_SIDE = 32  # a JPEG decoded at a reduced scale is still read to its last b
 BATCH = 512
 
 # A row's identity with its levels if it has more than 8 bits, or what is wrong with it.
-Outcome = tuple[int, Levels | None] | str
+JobResult = tuple[int, Levels | None] | str
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class ImageFiles:
             raise DataError(self.root, problems)
         return {"identities": identities, "white_level": np.array([white_level])}
 
-    def _inspect(self, row: int) -> Outcome:
+    def _inspect(self, row: int) -> JobResult:
         found: Levels | None = None
 
         def note(levels: Levels) -> float:
@@ -121,8 +121,8 @@ class ImageFiles:
         return self.identity(row), found
 
 
-def _in_threads(inspect: Callable[[int], Outcome], count: int) -> Iterator[Outcome]:
-    def outcomes() -> Iterator[Outcome]:
+def _in_threads(inspect: Callable[[int], JobResult], count: int) -> Iterator[JobResult]:
+    def outcomes() -> Iterator[JobResult]:
         with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
             # A future for every row at once would take a gigabyte for DomainNet.
             for start in range(0, count, BATCH):

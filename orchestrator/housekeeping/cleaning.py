@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import PurePosixPath
 
 from orchestrator.core.artifacts import (
-    ENCODER,
+    BACKBONE_WEIGHTS,
     WEIGHTS,
     drop_files,
     find_artifact,
@@ -131,8 +131,8 @@ def _losers(
 ) -> Iterator[Leftover]:
     for key in sorted(_losing_keys(studies)):
         artifact = find_artifact(store, key, repair=False)
-        if artifact and (size := sum(artifact.files.get(name, 0) for name in (WEIGHTS, ENCODER))):
-            if ENCODER in artifact.files:
+        if artifact and (size := sum(artifact.files.get(name, 0) for name in (WEIGHTS, BACKBONE_WEIGHTS))):
+            if BACKBONE_WEIGHTS in artifact.files:
                 features = tuned_features_key(key)
                 if parts := [file for file in files if file.key.startswith(f"{features}/")]:
                     yield _leftover(LOSING_FEATURES, features, parts)
@@ -142,7 +142,7 @@ def _losers(
 def _free(store: Store, leftover: Leftover) -> None:
     """Manifests change first, so an interrupted cleaning leaves nothing that looks damaged."""
     if leftover.kind == LOSING_WEIGHTS and (artifact := read_artifact(store, leftover.name)):
-        drop_files(artifact, [WEIGHTS, ENCODER])
+        drop_files(artifact, [WEIGHTS, BACKBONE_WEIGHTS])
     for name in leftover.files:
         store.delete(name)
         _remove_empty_folders(store, name)

@@ -13,7 +13,7 @@ from orchestrator.reports.versions import precedence
 
 
 @dataclass(frozen=True)
-class Entry:
+class StudySummary:
     study: str
     version: str
     data: str
@@ -33,7 +33,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Inventory:
-    studies: list[Entry]
+    studies: list[StudySummary]
     folders: dict[str, int]  # bytes by top-level folder
 
 
@@ -46,14 +46,14 @@ def _validation(study: StoredStudy, runs: list[Run]) -> float | None:
     return statistics.fmean(best.values()) if best else None
 
 
-def _entry(study: StoredStudy, artifact_sizes: Counter[str]) -> Entry:
+def _entry(study: StoredStudy, artifact_sizes: Counter[str]) -> StudySummary:
     folder, runs = study.folder, study.folder.runs()
     keys = {key for run in runs for key in run.artifacts.values()}
     keys |= {tuned_features_key(key) for key in keys}
     seeds = study.seed_means(list(study.facts), study.objective)
     trials = [run for run in runs if run.kind == "trial"]
     training = [run for run in trials if study.header["threshold"] not in run.params]
-    return Entry(
+    return StudySummary(
         study=study.name,
         version=folder.version,
         data=study.dataset,

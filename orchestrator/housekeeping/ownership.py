@@ -4,13 +4,21 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.core.artifacts import ENCODER, EXHIBITS, MANIFESTS, PREDICTIONS, SAMPLE, SPLIT, WEIGHTS
+from orchestrator.core.artifacts import (
+    BACKBONE_WEIGHTS,
+    EXHIBITS,
+    MANIFESTS,
+    PREDICTIONS,
+    SAMPLE,
+    SPLIT,
+    WEIGHTS,
+)
 from orchestrator.core.store import Store
 
 _KEY = r"[\w-]+-[0-9a-f]{16}"
 _PART = r"(?:/\d{5})?"  # features are stored in numbered parts
 _ATTEMPT = r"(?!20\d{6})[0-9a-f]{8}"  # a name that reads as a date is somebody's backup
-_NAMES = [WEIGHTS, ENCODER, PREDICTIONS, SPLIT, SAMPLE, EXHIBITS, "features.npy"]
+_NAMES = [WEIGHTS, BACKBONE_WEIGHTS, PREDICTIONS, SPLIT, SAMPLE, EXHIBITS, "features.npy"]
 _FILE = "|".join([*map(re.escape, _NAMES), r"\d{5}\.arrow"])
 
 

@@ -9,8 +9,8 @@ from orchestrator.api import Sweep
 from orchestrator.core.errors import Inapplicable, UserError, unknown
 from orchestrator.core.index import catalogue
 from orchestrator.core.papers import Paper
-from orchestrator.data.shelf import Shelf
-from orchestrator.search.design import Design
+from orchestrator.data.opening import DatasetCache
+from orchestrator.search.resolved import ResolvedStudy
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ class Selection:
         return list(dict.fromkeys(names))
 
 
-def design_rows(selection: Selection, options: Sweep, *, dry: bool) -> tuple[list[Design], dict[str, str]]:
+def design_rows(
+    selection: Selection, options: Sweep, *, dry: bool
+) -> tuple[list[ResolvedStudy], dict[str, str]]:
     """The rows that apply, and why the others do not. `options.set` reaches the rows that have the field."""
     names = selection.studies(on_given_data=options.data is not None)
     settings = {name: _own_settings(name, options) for name in names}
@@ -62,10 +64,12 @@ def design_rows(selection: Selection, options: Sweep, *, dry: bool) -> tuple[lis
             # It raises, with hints from the paper's own method if that is among the rows.
             own_method = [name for name in names if name.split("_")[0] == selection.paper.method]
             replace(options, study=min(own_method or names, key=len), set={}).draft().method.resolve(path)
-    shelf, designs, skipped = Shelf(), [], {}
+    datasets, designs, skipped = DatasetCache(), [], {}
     for name in names:
         try:
-            designs.append(replace(options, study=name, set=settings[name]).design(dry=dry, shelf=shelf))
+            designs.append(
+                replace(options, study=name, set=settings[name]).design(dry=dry, datasets=datasets)
+            )
         except Inapplicable as reason:
             skipped[name] = str(reason)
     if not designs:

@@ -13,7 +13,7 @@ from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.metrics import Metrics, mean_metrics
 from orchestrator.core.records import Replay, Result
 from orchestrator.core.store import Store
-from orchestrator.search.design import Design
+from orchestrator.search.resolved import ResolvedStudy
 
 RUN_ID = re.compile(r"(?:runs:/)?([0-9a-f]{32})/?")
 MAX_FILE_BYTES = 50 << 20
@@ -43,7 +43,7 @@ def read_replay(source: str, store: Store) -> Replay:
     raise UserError(f"{source} is not the JSON result of a sweep ({cause}).")
 
 
-def design_replay(replay: Replay, options: Sweep, *, dry: bool) -> Design:
+def design_replay(replay: Replay, options: Sweep, *, dry: bool) -> ResolvedStudy:
     """`options` give the data, workspace and hardware, and may narrow the folds and seeds."""
     origin, folds = replay.origin, options.folds or list(replay.folds)
     for name in folds:
@@ -84,7 +84,7 @@ class Comparison:
     differences: dict[str, tuple[Any, Any]]  # in data, code, versions and settings
 
 
-def compare(replay: Replay, design: Design, result: Result) -> Comparison:
+def compare(replay: Replay, design: ResolvedStudy, result: Result) -> Comparison:
     before, now = {}, {}
     for name, fold in result.folds.items():
         old, new = zip(*zip(replay.folds[name].seeds, fold.seeds, strict=False), strict=True)
@@ -96,7 +96,7 @@ def compare(replay: Replay, design: Design, result: Result) -> Comparison:
             if first.get(key) != second.get(key):
                 differences[f"{part}: {key}"] = first.get(key), second.get(key)
     for name, stage in design.learners.items():
-        code = design.chains.code(stage)
+        code = design.keys.code(stage)
         if not code.revisions and code.was_released_as(replay.origin.code.get(name, "")):
             del differences[f"code: {name}"]  # the same code, in the digest of an earlier release
     return Comparison(before, now, differences)

@@ -8,13 +8,13 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from orchestrator.core.artifacts import ENCODER, SPLIT, WEIGHTS, open_artifact
+from orchestrator.core.artifacts import BACKBONE_WEIGHTS, SPLIT, WEIGHTS, open_artifact
 from orchestrator.core.store import Store
 from orchestrator.data.folds import Split
 from orchestrator.data.shards import ShardReader
-from orchestrator.runner.jobs import ImageSet, Link
+from orchestrator.runner.jobs import ImageSet, ResolvedStage
 from orchestrator.training.context import Context, Problem
-from orchestrator.training.parallel import Encoder
+from orchestrator.training.parallel import TrainableBackbone
 from orchestrator.training.pixels import Pixels
 from orchestrator.training.stages import EndToEnd, Extractor
 
@@ -26,7 +26,7 @@ def load_split(store: Store, key: str) -> Split:
 
 def load_network(store: Store, backbone: Extractor, weights: str, device: torch.device) -> nn.Module:
     network = backbone.network(pretrained=False)
-    network.load_state_dict(load_file(open_artifact(store, weights).path(ENCODER)))
+    network.load_state_dict(load_file(open_artifact(store, weights).path(BACKBONE_WEIGHTS)))
     return on_device(network, device)
 
 
@@ -39,44 +39,44 @@ def open_pixels(store: Store, images: ImageSet, device: torch.device) -> Pixels:
 
 
 def make_context(
-    links: Sequence[Link],
+    chain: Sequence[ResolvedStage],
     split: Split,
     device: torch.device,
     *,
     features: Callable[[], Tensor],
     network: Callable[[], nn.Module],
-    fill: Callable[[Link, nn.Module], object],
+    fill: Callable[[ResolvedStage, nn.Module], object],
 ) -> Context:
     """The context of the last link. `fill` puts an earlier link's weights into its module."""
-    stage, names = links[-1].stage, [link.name for link in links]
+    stage, names = chain[-1].stage, [resolved.name for resolved in chain]
     seen, unseen, labels, domains = (
         torch.tensor(array, device=device)
         for array in (split.seen_vectors, split.unseen_vectors, split.train_labels, split.train_domains)
     )
 
     def problem(index: int) -> Problem:
-        earlier = {link.name: link.stage for link in links[:index]}
-        return Problem(seen, unseen, links[index].features.width, int(split.train_domains.max()) + 1, earlier)
+        earlier = {resolved.name: resolved.stage for resolved in chain[:index]}
+        return Problem(seen, unseen, chain[index].features.width, int(split.train_domains.max()) + 1, earlier)
 
     @cache
     def model(name: str) -> nn.Module:
         index = names[:-1].index(name)
-        module = links[index].stage.build(problem(index))
-        fill(links[index], module)
+        module = chain[index].stage.build(problem(index))
+        fill(chain[index], module)
         return module.to(device).eval().requires_grad_(False)
 
     def encoder() -> nn.Module:
         if isinstance(stage, EndToEnd) and stage.trains_on_images:
-            return Encoder(network(), frozen_batch_norm=stage.batch_norm == "frozen")
+            return TrainableBackbone(network(), frozen_batch_norm=stage.batch_norm == "frozen")
         return nn.Identity()
 
-    shape = vars(problem(len(links) - 1))
+    shape = vars(problem(len(chain) - 1))
     return Context(
         **shape, labels=labels, domains=domains, load_features=features, model=model, make_encoder=encoder
     )
 
 
-def fill_from(store: Store) -> Callable[[Link, nn.Module], object]:
-    return lambda link, module: module.load_state_dict(
-        load_file(open_artifact(store, link.key).path(WEIGHTS))
+def fill_from(store: Store) -> Callable[[ResolvedStage, nn.Module], object]:
+    return lambda resolved, module: module.load_state_dict(
+        load_file(open_artifact(store, resolved.key).path(WEIGHTS))
     )

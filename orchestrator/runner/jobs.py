@@ -38,7 +38,7 @@ class ImageSet:
 
 
 @dataclass(frozen=True)
-class Link:
+class ResolvedStage:
     """A stage at its place in a chain."""
 
     name: str
@@ -50,7 +50,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Bars:
+class PruningLevels:
     """What a trial must reach at each report to go on. With the job, so pruning needs no messages."""
 
     metric: str
@@ -66,36 +66,36 @@ class Bars:
 
 
 @dataclass(frozen=True)
-class Learn:
+class TrainJob:
     """Run the last of `links`."""
 
-    links: tuple[Link, ...]
+    chain: tuple[ResolvedStage, ...]
     split: str
     images: ImageSet | None
     validate: bool  # a final run is scored once, at its end
     keep_weights: bool = True
-    bars: Bars | None = None
+    pruning: PruningLevels | None = None
 
     @property
     def key(self) -> str:
-        return self.links[-1].key
+        return self.chain[-1].key
 
     @property
     def name(self) -> str:
-        return self.links[-1].name
+        return self.chain[-1].name
 
     @property
     def on_images(self) -> bool:
-        return self.links[-1].stage.trains_on_images
+        return self.chain[-1].stage.trains_on_images
 
     @property
     def codes(self) -> list[Code]:
-        codes = [link.code for link in self.links]
+        codes = [resolved.code for resolved in self.chain]
         return [*codes, self.images.code] if self.images else codes
 
 
 @dataclass(frozen=True)
-class Extract:
+class ExtractJob:
     """Compute one part of a set of features."""
 
     features: FeatureSet
@@ -114,11 +114,11 @@ class Extract:
         return [self.images.code]
 
 
-Job = Learn | Extract
+Job = TrainJob | ExtractJob
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     """How a job ended. A study sees only the first three states; the scheduler deals with the others."""
 
     state: Literal[

@@ -13,8 +13,8 @@ from orchestrator.core.defaults import STALL_MINUTES
 from orchestrator.core.errors import UserError
 from orchestrator.core.stage import Stage
 from orchestrator.core.store import StorageError, Store
-from orchestrator.runner.chains import Chains
-from orchestrator.runner.jobs import Extract, FeatureSet, ImageSet, Job, Learn, Outcome
+from orchestrator.runner.jobs import ExtractJob, FeatureSet, ImageSet, Job, JobResult, TrainJob
+from orchestrator.runner.keys import Keys
 from orchestrator.runner.tasks import Routine, SweepFailed, Tasks, Ticket
 from orchestrator.runner.watchdog import Stall, forget_stall, read_stall
 from orchestrator.training.checkpoint import saved_progress
@@ -31,7 +31,7 @@ class InputFailed(SweepFailed):
 @dataclass(eq=False)
 class Entry:
     job: Job
-    ticket: Ticket[Outcome]
+    ticket: Ticket[JobResult]
     alone: bool = False
     losses: int = 0
     progress: float = 0.0  # at its last loss
@@ -43,7 +43,7 @@ class Scheduler:
     def __init__(
         self,
         store: Store,
-        chains: Sequence[Chains],
+        keys: Sequence[Keys],
         on_status: Callable[[str], None],
         on_job: Callable[[Job], None],
         on_warning: Callable[[str], None] = warnings.warn,
@@ -52,15 +52,15 @@ class Scheduler:
         self.store, self.tasks, self.stall_seconds = store, Tasks(), stall_seconds
         self._on_warning = on_warning
         self._reported: set[str] = set()
-        self._chains, self._on_status, self._on_job = chains, on_status, on_job
+        self._chains, self._on_status, self._on_job = keys, on_status, on_job
         self._queues: dict[bool, list[Entry]] = {False: [], True: []}
-        self._started: dict[Hashable, Ticket[Outcome]] = {}
-        self._latest: dict[str, Ticket[Outcome]] = {}  # the last request for each key
+        self._started: dict[Hashable, Ticket[JobResult]] = {}
+        self._latest: dict[str, Ticket[JobResult]] = {}  # the last request for each key
         self._provided: dict[str, SweepFailed | None] = {}  # the inputs asked for, with any failure
 
-    def obtain(self, job: Learn) -> Routine[Outcome]:
+    def obtain(self, job: TrainJob) -> Routine[JobResult]:
         """The outcome of the job's stage, from the workspace or by running it and whatever it lacks."""
-        return self._once((job.key, job.keep_weights, job.bars), lambda: self._in_turn(job))
+        return self._once((job.key, job.keep_weights, job.pruning), lambda: self._in_turn(job))
 
     def waiting(self, on_images: bool) -> int:
         return len(self._queues[on_images])
@@ -97,7 +97,7 @@ class Scheduler:
             if stall := read_stall(self.store, entry.job.key):
                 self.report_stall(entry.job.key, stall)
 
-    def finish(self, pack: list[Entry], outcomes: list[Outcome]) -> None:
+    def finish(self, pack: list[Entry], outcomes: list[JobResult]) -> None:
         for entry, outcome in zip(pack, outcomes, strict=True):
             if outcome.state == "fatal":
                 raise StorageError(outcome.error)
@@ -120,85 +120,85 @@ class Scheduler:
                 )
         self.tasks.advance()
 
-    def _left_behind(self, job: Job) -> Outcome | None:
+    def _left_behind(self, job: Job) -> JobResult | None:
         """How a job ended by itself, before its worker did: with its result, or by stalling."""
         if stall := read_stall(self.store, job.key):
             forget_stall(self.store, job.key)
             if stall.given_up:
-                return Outcome("failed", error=str(stall))
-        return self._stored(job) if isinstance(job, Learn) else None
+                return JobResult("failed", error=str(stall))
+        return self._stored(job) if isinstance(job, TrainJob) else None
 
-    def _once(self, identity: Hashable, routine: Callable[[], Routine[Outcome]]) -> Routine[Outcome]:
+    def _once(self, identity: Hashable, routine: Callable[[], Routine[JobResult]]) -> Routine[JobResult]:
         if identity not in self._started:
             self._started[identity] = self.tasks.start(routine())
         return self._started[identity].wait()
 
-    def _run(self, job: Job) -> Routine[Outcome]:
+    def _run(self, job: Job) -> Routine[JobResult]:
         entry = Entry(job, Ticket())
         self._queues[job.on_images].append(entry)
         return entry.ticket.wait()
 
-    def _in_turn(self, job: Learn) -> Routine[Outcome]:
+    def _in_turn(self, job: TrainJob) -> Routine[JobResult]:
         """Requests for one key wait for each other, since the first one's result may serve the next."""
         before = self._latest.get(job.key)
         self._latest[job.key] = turn = self.tasks.start(self._learn(job, before))
         return (yield from turn.wait())
 
-    def _stored(self, job: Learn) -> Outcome | None:
+    def _stored(self, job: TrainJob) -> JobResult | None:
         """A stored result is judged as if it had just run, so the cache cannot change a search."""
         stored = find_artifact(self.store, job.key)
         if stored is None or (job.keep_weights and WEIGHTS not in stored.files):
             return None
         facts = {name: stored.info[name] for name in ("curve", "started", "ended", "hardware")}
-        if job.bars and (cut := job.bars.cut(facts["curve"])):
-            return Outcome("pruned", **{**facts, "curve": cut})
-        return Outcome("complete", **facts)
+        if job.pruning and (cut := job.pruning.cut(facts["curve"])):
+            return JobResult("pruned", **{**facts, "curve": cut})
+        return JobResult("complete", **facts)
 
-    def _learn(self, job: Learn, after: Ticket[Outcome] | None) -> Routine[Outcome]:
+    def _learn(self, job: TrainJob, after: Ticket[JobResult] | None) -> Routine[JobResult]:
         if after:
             with suppress(SweepFailed):
                 yield from after.wait()
-        link = job.links[-1]
+        resolved = job.chain[-1]
         if stored := self._stored(job):
             self._record_code(job)
             return stored
         self._provide(job.split)
-        for end in range(1, len(job.links)):
+        for end in range(1, len(job.chain)):
             earlier = yield from self.obtain(
-                replace(job, links=job.links[:end], keep_weights=True, bars=None)
+                replace(job, chain=job.chain[:end], keep_weights=True, pruning=None)
             )
             if earlier.state != "complete":
                 return replace(earlier, curve=[])
-        outcome = Outcome("needs features")
+        outcome = JobResult("needs features")
         if job.on_images:
-            self._provide_images(link.features, job.images)
+            self._provide_images(resolved.features, job.images)
             outcome = yield from self._run(job)
         if outcome.state == "needs features":
-            extract = partial(self._features, link.features, job.images)
-            outcome = yield from self._once(link.features.key, extract)
+            extract = partial(self._features, resolved.features, job.images)
+            outcome = yield from self._once(resolved.features.key, extract)
             if outcome.state == "complete":
                 outcome = yield from self._run(job)
         if outcome.state != "failed":
             self._record_code(job)
         return outcome
 
-    def _features(self, features: FeatureSet, images: ImageSet | None) -> Routine[Outcome]:
+    def _features(self, features: FeatureSet, images: ImageSet | None) -> Routine[JobResult]:
         if images is None:
             self._provide(features.parts[0])
-            return Outcome("complete")
+            return JobResult("complete")
         missing = [part for part, key in enumerate(features.parts) if not find_artifact(self.store, key)]
         if missing:
             self._provide_images(features, images)
-        for running in [self._run(Extract(features, part, images)) for part in missing]:
+        for running in [self._run(ExtractJob(features, part, images)) for part in missing]:
             outcome = yield from running
             if outcome.state != "complete":
                 return replace(outcome, error=f"Extracting features failed:\n{outcome.error}")
             self._record(images.backbone)
-        return Outcome("complete")
+        return JobResult("complete")
 
-    def provide_backbone(self, job: Learn) -> None:
+    def provide_backbone(self, job: TrainJob) -> None:
         """Make sure that the workspace has the pretrained weights that the job's chain starts from."""
-        if weights := job.links[0].features.weights:
+        if weights := job.chain[0].features.weights:
             self._provided.pop(weights, None)
             self._provide(weights)
 
@@ -207,15 +207,15 @@ class Scheduler:
         self._provide(features.weights)
         self._provide(images.key)
 
-    def _record_code(self, job: Learn) -> None:
-        for link in job.links:
-            self._record(link.stage)
+    def _record_code(self, job: TrainJob) -> None:
+        for resolved in job.chain:
+            self._record(resolved.stage)
         if job.images:
             self._record(job.images.backbone)
 
     def _record(self, stage: Stage) -> None:
-        for chains in self._chains:
-            chains.revisions.record(stage)
+        for keys in self._chains:
+            keys.revisions.record(stage)
 
     def _provide(self, key: str) -> None:
         if key not in self._provided:
@@ -224,7 +224,7 @@ class Scheduler:
             raise failure
 
     def _copy_in(self, key: str) -> SweepFailed | None:
-        source = next(chains.sources[key] for chains in self._chains if key in chains.sources)
+        source = next(keys.sources[key] for keys in self._chains if key in keys.sources)
         self._on_status(source.title)
         try:
             write_artifact(self.store, key, source.files())

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from orchestrator.data.folds import Split
 from orchestrator.runner.inputs import make_context, on_device
-from orchestrator.runner.jobs import Link
+from orchestrator.runner.jobs import ResolvedStage
 from orchestrator.training.device import STEPS_BEFORE_CAPTURE, autocast
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.stages import EndToEnd, Extractor, Solved, Trained
@@ -50,11 +50,13 @@ def time_extraction(backbone: Extractor, device: torch.device) -> Cost:
     return Cost(seconds / count, _bytes(network), _bytes(network))
 
 
-def time_stage(links: Sequence[Link], split: Split, backbone: Extractor | None, device: torch.device) -> Cost:
+def time_stage(
+    chain: Sequence[ResolvedStage], split: Split, backbone: Extractor | None, device: torch.device
+) -> Cost:
     """The cost of the last link."""
-    link, n_rows, scale = links[-1], len(split.train_rows), 1.0
-    stage, hooks = link.stage, Hooks()
-    for each in links:
+    resolved, n_rows, scale = chain[-1], len(split.train_rows), 1.0
+    stage, hooks = resolved.stage, Hooks()
+    for each in chain:
         each.code.provide_imports()
     if isinstance(stage, Solved):
         few = np.linspace(0, n_rows - 1, min(n_rows, SAMPLE_ROWS)).astype(int)
@@ -71,16 +73,16 @@ def time_stage(links: Sequence[Link], split: Split, backbone: Extractor | None, 
     @cache
     def features() -> Tensor:
         """Each row is the one before, shifted by one, so that half a million take no memory."""
-        width = link.features.width
+        width = resolved.features.width
         return torch.rand(len(split.train_labels) + width - 1, device=device).unfold(0, width, 1)
 
     def network() -> nn.Module:
         assert backbone
         return on_device(backbone.network(pretrained=False), device)
 
-    context = make_context(links, split, device, features=features, network=network, fill=lambda *_: None)
+    context = make_context(chain, split, device, features=features, network=network, fill=lambda *_: None)
     model = stage.build(context).to(device)
-    table = 0 if stage.trains_on_images else 4 * n_rows * link.features.width
+    table = 0 if stage.trains_on_images else 4 * n_rows * resolved.features.width
     disk = _bytes(model) + _bytes(context.encoder)
     if isinstance(stage, Solved):
         with torch.no_grad():

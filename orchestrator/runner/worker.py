@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from orchestrator.core.artifacts import (
-    ENCODER,
+    BACKBONE_WEIGHTS,
     EXHIBITS,
     PREDICTIONS,
     SAMPLE,
@@ -31,16 +31,16 @@ from orchestrator.core.records import Curve
 from orchestrator.core.store import StorageError, Store
 from orchestrator.data.arrays import array_file
 from orchestrator.runner import inputs
-from orchestrator.runner.chains import FEATURES
-from orchestrator.runner.jobs import Extract, Job, Learn, Outcome
-from orchestrator.runner.tables import load_features, rows_of
+from orchestrator.runner.feature_cache import load_features, rows_of
+from orchestrator.runner.jobs import ExtractJob, Job, JobResult, TrainJob
+from orchestrator.runner.keys import FEATURES
 from orchestrator.runner.watchdog import Stalled, Watchdog
 from orchestrator.training.checkpoint import Checkpoint, serialise
 from orchestrator.training.device import Lane, describe, reseed
 from orchestrator.training.exhibits import real_sample, training_sample
 from orchestrator.training.inference import Diverged, extract, predict
 from orchestrator.training.loop import Hooks, Training
-from orchestrator.training.parallel import Encoder, is_leader, world_size
+from orchestrator.training.parallel import TrainableBackbone, is_leader, world_size
 from orchestrator.training.stages import EndToEnd, Solved, Trained
 
 # About two minutes of ResNet-50 on an H100, where compiling takes 40 s and saves over a quarter.
@@ -60,7 +60,7 @@ MISTAKES = (
     torch.linalg.LinAlgError,
 )
 
-Steps = Generator[None, None, Outcome]
+Steps = Generator[None, None, JobResult]
 _cached_network = lru_cache(1)(inputs.load_network)
 
 
@@ -70,11 +70,11 @@ class _FeaturesNeeded(Exception):
 
 def run_pack(
     store: Store, jobs: Sequence[Job], device: torch.device, watchdog: Watchdog | None = None
-) -> list[Outcome]:
+) -> list[JobResult]:
     """The jobs take turns step by step, each on its own stream, so that small models fill a GPU together."""
     started = time.time()
     running = {index: (Lane(device), _steps(store, job, device)) for index, job in enumerate(jobs)}
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, JobResult] = {}
     with torch.random.fork_rng([]), watchdog.watching() if watchdog else nullcontext():
         while running:
             for index, (lane, steps) in list(running.items()):
@@ -85,7 +85,7 @@ def run_pack(
                 except StopIteration as stop:
                     outcome = stop.value
                 except Stalled as stall:
-                    outcome = Outcome("failed", error=str(stall))
+                    outcome = JobResult("failed", error=str(stall))
                 except Exception as error:
                     # Peers would wait for ever on a worker that gave up alone, and a CUDA fault spoils the
                     # whole process. All the workers of a trial diverge together.
@@ -112,28 +112,28 @@ def _can_compile() -> bool:
     return shutil.which("gcc") is not None and (headers / "Python.h").is_file()
 
 
-def outcome_of(error: Exception, *, crowded: bool) -> Outcome:
+def outcome_of(error: Exception, *, crowded: bool) -> JobResult:
     """Of a job that raised this. If it was `crowded` into a pack, the others may be the cause."""
     if isinstance(error, StorageError):
-        return Outcome("fatal", error=str(error))
+        return JobResult("fatal", error=str(error))
     if isinstance(error, _FeaturesNeeded):
-        return Outcome("needs features")
+        return JobResult("needs features")
     if isinstance(error, Diverged):
-        return Outcome("failed", error=f"Diverged: {error}", is_lasting=True)
+        return JobResult("failed", error=f"Diverged: {error}", is_lasting=True)
     text = "".join(traceback.format_exception(error))
-    return Outcome("lost" if crowded else "failed", error=text, is_lasting=isinstance(error, MISTAKES))
+    return JobResult("lost" if crowded else "failed", error=text, is_lasting=isinstance(error, MISTAKES))
 
 
 def _steps(store: Store, job: Job, device: torch.device) -> Steps:
     for code in job.codes:
         code.provide_imports()
-    if isinstance(job, Learn):
+    if isinstance(job, TrainJob):
         return (yield from _Learning(store, job, device).steps())
     _extract(store, job, device)
-    return Outcome("complete")
+    return JobResult("complete")
 
 
-def _extract(store: Store, job: Extract, device: torch.device) -> None:
+def _extract(store: Store, job: ExtractJob, device: torch.device) -> None:
     features, backbone = job.features, job.images.backbone
     rows = rows_of(store, features)[job.part * features.part_rows :][: features.part_rows]
     network = _cached_network(store, backbone, features.weights, device)
@@ -143,53 +143,53 @@ def _extract(store: Store, job: Extract, device: torch.device) -> None:
     write_artifact(store, job.key, [(FEATURES, array_file(tuple(values.shape), [values.cpu().numpy()]))])
 
 
-def _network(store: Store, job: Learn, device: torch.device) -> nn.Module:
-    weights = job.links[-1].features.weights
+def _network(store: Store, job: TrainJob, device: torch.device) -> nn.Module:
+    weights = job.chain[-1].features.weights
     assert job.images and weights
     return inputs.load_network(store, job.images.backbone, weights, device)
 
 
-def _training_features(store: Store, job: Learn, device: torch.device) -> torch.Tensor:
-    features = job.links[-1].features
+def _training_features(store: Store, job: TrainJob, device: torch.device) -> torch.Tensor:
+    features = job.chain[-1].features
     if job.on_images and not all(find_artifact(store, part) for part in features.parts):
         raise _FeaturesNeeded
     return load_features(store, features, job.split, "train", device)
 
 
 class _Learning:
-    def __init__(self, store: Store, job: Learn, device: torch.device) -> None:
-        self.store, self.job, self.device, self.link = store, job, device, job.links[-1]
+    def __init__(self, store: Store, job: TrainJob, device: torch.device) -> None:
+        self.store, self.job, self.device, self.resolved = store, job, device, job.chain[-1]
         self.started = time.time()
         self.split = inputs.load_split(store, job.split)
         self.pixels = inputs.open_pixels(store, job.images, device) if job.images and job.on_images else None
-        reseed(device, self.link.seed)
+        reseed(device, self.resolved.seed)
         # Nothing in the context refers back to this object, so that a short job frees its memory at once.
         self.context = inputs.make_context(
-            job.links,
+            job.chain,
             self.split,
             device,
             features=partial(_training_features, store, job, device),
             network=partial(_network, store, job, device),
             fill=inputs.fill_from(store),
         )
-        self.model = self.link.stage.build(self.context).to(device)
+        self.model = self.resolved.stage.build(self.context).to(device)
         self.predictions: Predictions | None = None
         self.exhibits: dict[str, torch.Tensor] = {}
 
     @cached_property
     def _eval_features(self) -> torch.Tensor:
-        return load_features(self.store, self.link.features, self.job.split, "eval", self.device)
+        return load_features(self.store, self.resolved.features, self.job.split, "eval", self.device)
 
     def steps(self) -> Steps:
-        stage, checkpoint = self.link.stage, Checkpoint(self.store, self.job.key)
+        stage, checkpoint = self.resolved.stage, Checkpoint(self.store, self.job.key)
         curve: Curve = []
         if isinstance(stage, Solved):
             with torch.no_grad():
                 stage.solve(self.model, self.context)
         else:
             assert isinstance(stage, Trained)
-            training = Training(stage, self.model, self.context, self.link.seed, self._hooks(checkpoint))
-            if isinstance(self.context.encoder, Encoder) and self._compiling_pays(training):
+            training = Training(stage, self.model, self.context, self.resolved.seed, self._hooks(checkpoint))
+            if isinstance(self.context.encoder, TrainableBackbone) and self._compiling_pays(training):
                 self.context.encoder.compile_network()
             try:
                 finished = yield from training.run()
@@ -199,7 +199,7 @@ class _Learning:
             curve = training.curve
             if not finished:
                 checkpoint.discard()
-                return Outcome("pruned", curve)
+                return JobResult("pruned", curve)
         if stage.scores and self.predictions is None:
             self._predict()
         if is_leader():
@@ -207,10 +207,10 @@ class _Learning:
                 with torch.no_grad():
                     self.exhibits |= stage.exhibits(self.model.eval(), self.context)
             info = {"curve": curve, "started": self.started, "ended": time.time()}
-            info |= {"code": self.link.code.digest, "settings": stage.settings()}
+            info |= {"code": self.resolved.code.digest, "settings": stage.settings()}
             write_artifact(self.store, self.job.key, self._files(), **info, hardware=hardware(self.device))
         checkpoint.discard()
-        return Outcome("complete", curve)
+        return JobResult("complete", curve)
 
     def _compiling_pays(self, training: Training) -> bool:
         assert self.pixels
@@ -219,10 +219,15 @@ class _Learning:
         return possible and work >= PIXELS_WORTH_COMPILING
 
     def _hooks(self, checkpoint: Checkpoint) -> Hooks:
-        stage, pixels, rows, bars = self.link.stage, self.pixels, self.split.train_rows, self.job.bars
+        stage, pixels, rows, pruning = (
+            self.resolved.stage,
+            self.pixels,
+            self.split.train_rows,
+            self.job.pruning,
+        )
         hooks = Hooks(
             validate=self._validate if self.job.validate and stage.scores else None,
-            should_stop=bars.stops if bars else None,
+            should_stop=pruning.stops if pruning else None,
             checkpoint=checkpoint,
         )
         if pixels is None:
@@ -234,7 +239,7 @@ class _Learning:
 
     def _predict(self) -> Predictions:
         encoder = self.context.encoder
-        if isinstance(encoder, Encoder):
+        if isinstance(encoder, TrainableBackbone):
             assert self.pixels and self.job.images
             features = extract(
                 encoder.network, self.pixels, self.split.eval_rows, self.job.images.backbone.precision
@@ -252,10 +257,10 @@ class _Learning:
 
     def _refits_for_new_classes(self) -> bool:
         """Whether the stage follows a generator on fixed features, and has weights for each unseen class."""
-        if self.job.on_images or len(self.job.links) < 2 or self.job.links[-2].stage.scores:
+        if self.job.on_images or len(self.job.chain) < 2 or self.job.chain[-2].stage.scores:
             return False
         larger = replace(self.context, unseen_vectors=self.context.vectors, encoders=[])
-        shapes = [each.shape for each in self.link.stage.build(larger).state_dict().values()]
+        shapes = [each.shape for each in self.resolved.stage.build(larger).state_dict().values()]
         return shapes != [each.shape for each in self.model.state_dict().values()]
 
     def _files(self) -> Iterator[tuple[str, bytes]]:
@@ -267,5 +272,5 @@ class _Learning:
             yield SAMPLE, serialise(training_sample(self.context))
         if self.job.keep_weights:
             yield WEIGHTS, serialise(self.model.state_dict())
-        if isinstance(self.context.encoder, Encoder):
-            yield ENCODER, serialise(self.context.encoder.network.state_dict())
+        if isinstance(self.context.encoder, TrainableBackbone):
+            yield BACKBONE_WEIGHTS, serialise(self.context.encoder.network.state_dict())

@@ -12,9 +12,9 @@ from orchestrator.data.folds import Fold, fold_names
 from orchestrator.runner.jobs import Job
 from orchestrator.runner.scheduler import Scheduler, SweepFailed
 from orchestrator.runner.tasks import Routine
-from orchestrator.search.design import Design
 from orchestrator.search.folds import FoldSearch
 from orchestrator.search.plan import Plan
+from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.search.summaries import fold_facts, header, larger_budget_notes, result_of
 from orchestrator.tracking.tracker import Tracker
 
@@ -22,7 +22,7 @@ from orchestrator.tracking.tracker import Tracker
 class Observer:
     """Hears how a sweep goes. This one passes warnings on to Python, and says nothing else."""
 
-    def planned(self, designs: Sequence[Design], plans: Sequence[Plan]) -> None: ...
+    def planned(self, designs: Sequence[ResolvedStudy], plans: Sequence[Plan]) -> None: ...
 
     def status(self, text: str) -> None: ...
 
@@ -35,7 +35,7 @@ class Observer:
 
 
 def execute(
-    designs: Sequence[Design],
+    designs: Sequence[ResolvedStudy],
     plans: Sequence[Plan],
     compute: Compute,
     observer: Observer,
@@ -43,20 +43,22 @@ def execute(
     stall_seconds: float,
 ) -> list[Result | SweepFailed]:
     """A study whose training fails leaves the others running. Leases and trackers end with `stack`."""
-    store, shares = designs[0].store, plans[0].shares
-    chains = [design.chains for design in designs]
-    scheduler = Scheduler(store, chains, observer.status, observer.job_ended, observer.warn, stall_seconds)
+    store, resources_by_kind = designs[0].store, plans[0].resources_by_kind
+    keys = [design.keys for design in designs]
+    scheduler = Scheduler(store, keys, observer.status, observer.job_ended, observer.warn, stall_seconds)
     studies = [scheduler.tasks.start(_Running(each, scheduler, observer, stack).run()) for each in designs]
     scheduler.tasks.advance()
     # The two kinds take turns, since Tune's idle actors would hold the cores that Train's workers need.
     while not all(study.done for study in studies):
-        on_images = next(kind for kind in shares if scheduler.waiting(kind))
-        compute.drain(scheduler, on_images, shares[on_images])
+        on_images = next(kind for kind in resources_by_kind if scheduler.waiting(kind))
+        compute.drain(scheduler, on_images, resources_by_kind[on_images])
     return [study.value for study in studies]
 
 
 class _Running:
-    def __init__(self, design: Design, scheduler: Scheduler, observer: Observer, stack: ExitStack) -> None:
+    def __init__(
+        self, design: ResolvedStudy, scheduler: Scheduler, observer: Observer, stack: ExitStack
+    ) -> None:
         self._design, self._scheduler, self._observer = design, scheduler, observer
         folder = design.folder
         self._lease = stack.enter_context(Lease(folder).held())

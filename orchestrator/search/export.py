@@ -6,8 +6,8 @@ import platform
 from safetensors.numpy import save
 
 from orchestrator.core.artifacts import (
+    BACKBONE_WEIGHTS,
     DIGESTED,
-    ENCODER,
     SAMPLE,
     WEIGHTS,
     Artifact,
@@ -20,8 +20,8 @@ from orchestrator.core.provenance import software
 from orchestrator.core.records import Run
 from orchestrator.core.store import Store, slug
 from orchestrator.data.folds import Fold
-from orchestrator.runner.jobs import Learn
-from orchestrator.search.design import Design
+from orchestrator.runner.jobs import TrainJob
+from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.serving.card import BACKBONE, CARD, VECTORS, Card, SavedStage, is_intact, weights_file
 
 MLMODEL = "MLmodel"
@@ -44,14 +44,14 @@ def has_model(store: Store, folder: str) -> bool:
     return all(is_intact(store.local_path(f"{folder}/{name}"), card.files.get(name)) for name in tensors)
 
 
-def forget_damaged_sources(store: Store, job: Learn) -> None:
+def forget_damaged_sources(store: Store, job: TrainJob) -> None:
     """A model's files are hard links to the artifacts', so damage to one is usually damage to both."""
-    weights = job.links[0].features.weights
+    weights = job.chain[0].features.weights
     if weights and (pretrained := read_artifact(store, weights)) and not _is_whole(pretrained):
         pretrained.forget()
     damaged = False
-    for link in job.links:
-        artifact = read_artifact(store, link.key)
+    for resolved in job.chain:
+        artifact = read_artifact(store, resolved.key)
         # The scheduler looks for a stage only if the one after it is missing, so those go too.
         damaged = damaged or artifact is None or not _is_whole(artifact)
         if artifact and damaged:
@@ -65,11 +65,13 @@ def _is_whole(artifact: Artifact) -> bool:
     return all(is_intact(artifact.path(name), artifact.digests.get(name)) for name in names)
 
 
-def save_model(design: Design, fold: Fold, job: Learn, run: Run, in_place_of: str | None = None) -> str:
+def save_model(
+    design: ResolvedStudy, fold: Fold, job: TrainJob, run: Run, in_place_of: str | None = None
+) -> str:
     """The folder's name in the workspace. The card is written last, so a folder that has one is whole."""
     store, split = design.store, fold.final
-    artifacts = [open_artifact(store, link.key) for link in job.links]
-    last, weights = artifacts[-1], job.links[-1].features.weights
+    artifacts = [open_artifact(store, resolved.key) for resolved in job.chain]
+    last, weights = artifacts[-1], job.chain[-1].features.weights
     # A run that is computed again has another attempt, so only damage makes a folder's files change.
     version = digest(design.folder.version, run.series, last.attempt)[:6]
     folder = in_place_of or f"models/{slug(design.name)}/{slug(fold.name)}-seed{run.number}-{version}"
@@ -78,7 +80,7 @@ def save_model(design: Design, fold: Fold, job: Learn, run: Run, in_place_of: st
     needed = list(enumerate(artifacts))[0 if SAMPLE in last.files else -1 :]
     files = {weights_file(index): (each, WEIGHTS) for index, each in needed}
     if weights:
-        files[BACKBONE] = last if job.on_images else open_artifact(store, weights), ENCODER
+        files[BACKBONE] = last if job.on_images else open_artifact(store, weights), BACKBONE_WEIGHTS
     if SAMPLE in last.files:
         files[SAMPLE] = last, SAMPLE
     digests = {}
@@ -97,7 +99,7 @@ def save_model(design: Design, fold: Fold, job: Learn, run: Run, in_place_of: st
     return folder
 
 
-def _card(design: Design, fold: Fold, job: Learn, run: Run, files: dict[str, str | None]) -> Card:
+def _card(design: ResolvedStudy, fold: Fold, job: TrainJob, run: Run, files: dict[str, str | None]) -> Card:
     dataset, split = design.dataset, fold.final
     names = [dataset.classes[number] for number in split.classes]
     return Card(
@@ -105,7 +107,7 @@ def _card(design: Design, fold: Fold, job: Learn, run: Run, files: dict[str, str
         fold=fold.name,
         seed=run.number,
         backbone=SavedStage.of("backbone", job.images.backbone, job.images.code) if job.images else None,
-        stages=[SavedStage.of(link.name, link.stage, link.code) for link in job.links],
+        stages=[SavedStage.of(resolved.name, resolved.stage, resolved.code) for resolved in job.chain],
         threshold=run.threshold or 0.0,
         gated=bool(design.threshold and design.threshold[1].plain is None),
         seen=names[: split.n_seen],
@@ -113,7 +115,7 @@ def _card(design: Design, fold: Fold, job: Learn, run: Run, files: dict[str, str
         attribute_names=list(dataset.attribute_names),
         text_model=dataset.text_model,
         white_level=dataset.images.white_level() if job.images and dataset.images else None,
-        n_features=job.links[-1].features.width,
+        n_features=job.chain[-1].features.width,
         n_domains=int(split.train_domains.max()) + 1,
         features=design.data["features"],
         test=run.metrics,

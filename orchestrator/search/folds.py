@@ -17,22 +17,22 @@ from orchestrator.core.records import FoldResult, Run, winner
 from orchestrator.core.space import Distribution, Range
 from orchestrator.core.study import Params
 from orchestrator.data.folds import Fold, Split
-from orchestrator.runner.jobs import Bars, Learn, Outcome
+from orchestrator.runner.jobs import JobResult, PruningLevels, TrainJob
 from orchestrator.runner.scheduler import Scheduler, SweepFailed
 from orchestrator.runner.tasks import Routine, Ticket
-from orchestrator.search.design import Design, Step
 from orchestrator.search.export import forget_damaged_sources, has_model, save_model
 from orchestrator.search.proposals import Proposer, known_results
 from orchestrator.search.pruning import Medians
+from orchestrator.search.resolved import ResolvedRound, ResolvedStudy
 
 FAILURES_BEFORE_STOPPING = 3  # at least; a round stops once its whole first window has failed
 
 
-def objective_of(design: Design, step: Step) -> str:
+def objective_of(design: ResolvedStudy, step: ResolvedRound) -> str:
     return "H" if step.is_threshold else design.objective
 
 
-def stored_trials(design: Design, fold: Fold, step: Step, earlier: Params) -> dict[int, Run]:
+def stored_trials(design: ResolvedStudy, fold: Fold, step: ResolvedRound, earlier: Params) -> dict[int, Run]:
     """The finished trials within the budget, but for failures that may not happen again.
 
     If every trial failed, the cause was not their settings, so they all run again.
@@ -43,13 +43,13 @@ def stored_trials(design: Design, fold: Fold, step: Step, earlier: Params) -> di
     return {run.number: run for run in runs if run.state != "failed" or run.is_lasting}
 
 
-def final_series(design: Design, params: Params) -> str:
+def final_series(design: ResolvedStudy, params: Params) -> str:
     return f"final-{digest(params, design.shared_by_seeds)[:6]}"
 
 
 class FoldSearch:
     def __init__(
-        self, design: Design, fold: Fold, scheduler: Scheduler, on_run: Callable[[Run], None]
+        self, design: ResolvedStudy, fold: Fold, scheduler: Scheduler, on_run: Callable[[Run], None]
     ) -> None:
         self._design, self._fold, self._scheduler, self._on_run = design, fold, scheduler, on_run
         self._predictions = lru_cache(1)(lambda key: open_artifact(design.store, key).predictions())
@@ -57,7 +57,7 @@ class FoldSearch:
     def run(self) -> Routine[FoldResult]:
         design, fold, tasks = self._design, self._fold, self._scheduler.tasks
         params, val, budget = design.given(fold), {}, Budget()
-        for step in design.steps:
+        for step in design.rounds:
             trials = yield from self._round(step, params)
             best, spent = (
                 winner(trials, objective_of(design, step)),
@@ -94,7 +94,7 @@ class FoldSearch:
             budget=budget.with_seeds(len(finals), design.shared_by_seeds),
         )
 
-    def _round(self, step: Step, earlier: Params) -> Routine[list[Run]]:
+    def _round(self, step: ResolvedRound, earlier: Params) -> Routine[list[Run]]:
         design, fold, series = self._design, self._fold, step.series(earlier)
         objective, stored = objective_of(design, step), stored_trials(design, fold, step, earlier)
         settings = design.settings(earlier)
@@ -133,14 +133,14 @@ class FoldSearch:
                 )
                 design.folder.save_proposal(fold.name, series, number, params)
             proposed.append(params)
-            bars = medians.bars() if step.prune else None
-            trial = self._trial(step, earlier, number, params, bars, stored.get(number))
+            pruning = medians.pruning() if step.prune else None
+            trial = self._trial(step, earlier, number, params, pruning, stored.get(number))
             trials.append(self._scheduler.tasks.start(trial))
         yield from learn(step.budget)
         return known
 
     def _threshold_space(
-        self, step: Step, earlier: Params
+        self, step: ResolvedRound, earlier: Params
     ) -> Routine[tuple[dict[str, Distribution], Params]]:
         job = self._design.trial_job(self._fold, step, earlier)
         outcome = yield from self._scheduler.obtain(job)
@@ -157,12 +157,18 @@ class FoldSearch:
         return {path: allowed}, {path: exact}
 
     def _best_threshold(self, predictions: Predictions) -> float:
-        (allowed,), split = self._design.steps[-1].space.values(), self._fold.search
+        (allowed,), split = self._design.rounds[-1].space.values(), self._fold.search
         assert isinstance(allowed, Range)
         return best_threshold(predictions, split.eval_labels, split.n_seen, allowed.low, allowed.high)
 
     def _trial(
-        self, step: Step, earlier: Params, number: int, params: Params, bars: Bars | None, stored: Run | None
+        self,
+        step: ResolvedRound,
+        earlier: Params,
+        number: int,
+        params: Params,
+        pruning: PruningLevels | None,
+        stored: Run | None,
     ) -> Routine[Run]:
         if stored:
             return self._announce(stored)
@@ -175,16 +181,16 @@ class FoldSearch:
                 header,
                 params,
                 design.settings(earlier) | params,
-                Outcome("failed", error=str(error), is_lasting=True),
+                JobResult("failed", error=str(error), is_lasting=True),
             )
             return self._record(run)
-        outcome = yield from self._scheduler.obtain(replace(job, bars=bars))
+        outcome = yield from self._scheduler.obtain(replace(job, pruning=pruning))
         if step.is_threshold:
             outcome = replace(outcome, curve=[], started=0.0, ended=0.0)
         run = self._run(header, params, design.settings(chosen), outcome, job)
         if outcome.state == "complete":
             # A poor threshold must not hide a good model, so each is ranked at its best one.
-            at_best = design.steps[-1].is_threshold and not step.is_threshold
+            at_best = design.rounds[-1].is_threshold and not step.is_threshold
             predictions = self._predictions(job.key)
             run.threshold = self._best_threshold(predictions) if at_best else self._threshold(chosen)
             run.metrics = self._metrics(predictions, self._fold.search, run.threshold)
@@ -229,17 +235,17 @@ class FoldSearch:
         header: dict[str, Any],
         params: Params,
         settings: Params,
-        outcome: Outcome,
-        job: Learn | None = None,
+        outcome: JobResult,
+        job: TrainJob | None = None,
     ) -> Run:
-        links = job.links if job else ()
+        chain = job.chain if job else ()
         curves = {job.name: outcome.curve} if job and outcome.curve else {}
         # A trial's own stages are those that its round reruns; a final run owns them all.
         searched = {path.split(".")[0] for path in params}
-        for link in links[:-1]:
-            own = header["kind"] == "final" or link.name in searched
-            if own and (artifact := find_artifact(self._design.store, link.key)):
-                curves[link.name] = artifact.info["curve"]
+        for resolved in chain[:-1]:
+            own = header["kind"] == "final" or resolved.name in searched
+            if own and (artifact := find_artifact(self._design.store, resolved.key)):
+                curves[resolved.name] = artifact.info["curve"]
         return Run(
             **header,
             fold=self._fold.name,
@@ -251,7 +257,7 @@ class FoldSearch:
             if outcome.state == "pruned"
             else "failed",
             curves=curves,
-            artifacts={link.name: link.key for link in links},
+            artifacts={resolved.name: resolved.key for resolved in chain},
             error=outcome.error,
             is_lasting=outcome.is_lasting,
             started=outcome.started or time.time(),

@@ -9,15 +9,15 @@ from functools import partial
 import torch
 
 from orchestrator.cluster.compute import Compute
-from orchestrator.cluster.resources import Hardware, Share
+from orchestrator.cluster.resources import Hardware, Resources
 from orchestrator.core.artifacts import find_artifact
 from orchestrator.core.errors import UserError
 from orchestrator.core.records import StudyFolder, winner
 from orchestrator.data.folds import Fold
-from orchestrator.runner.jobs import PART_ROWS, Extract, Learn
+from orchestrator.runner.jobs import PART_ROWS, ExtractJob, TrainJob
 from orchestrator.runner.timing import Cost, time_extraction, time_stage
-from orchestrator.search.design import Design, trains_on_images
 from orchestrator.search.folds import objective_of, stored_trials
+from orchestrator.search.resolved import ResolvedStudy, trains_on_images
 from orchestrator.training.stages import EndToEnd
 
 # Jobs travel together where Tune's round trip, or on images the start of Ray Train, would show.
@@ -46,7 +46,7 @@ class Plan:
     runs: int  # training trials and seeds, cached ones included
     threshold_trials: int
     hardware: Hardware
-    shares: dict[bool, Share]  # by whether jobs train on images
+    resources_by_kind: dict[bool, Resources]  # by whether jobs train on images
     jobs: dict[str, int]  # to run, by stage
     job_seconds: dict[str, float]  # of wall-clock time, by stage, with every slot busy
     lone_seconds: dict[bool, list[float]]  # that each stage's job takes, by whether it trains on images
@@ -60,7 +60,7 @@ class Plan:
 class _Work:
     """Counts the jobs that a sweep would run."""
 
-    def __init__(self, design: Design, counted: set[str]) -> None:
+    def __init__(self, design: ResolvedStudy, counted: set[str]) -> None:
         self.design = design
         self.rounds = {
             step.name: Item(
@@ -68,7 +68,7 @@ class _Work:
                 searches={path: _show(values) for path, values in step.space.items()},
                 is_threshold=step.is_threshold,
             )
-            for step in design.steps
+            for step in design.rounds
         }
         self.finals, self.features = Item("final seeds"), Item(f"features, in parts of {PART_ROWS} images")
         self.jobs: Counter[str] = Counter()
@@ -80,14 +80,14 @@ class _Work:
     def _count_fold(self, fold: Fold) -> None:
         design, settled = self.design, True
         params = design.given(fold)
-        for step in design.steps:
+        for step in design.rounds:
             stored = stored_trials(design, fold, step, params) if settled else {}
             missing = step.budget - len(stored)
             self.rounds[step.name].cached += len(stored)
             self.rounds[step.name].to_run += missing
             if missing and not step.is_threshold:
                 job = design.trial_job(fold, step, params)
-                self._count(job, settled, step.first if step.space else len(job.links), missing)
+                self._count(job, settled, step.first if step.space else len(job.chain), missing)
             settled = settled and (not missing or step.is_threshold or not step.space)
             if not missing:
                 params |= winner(list(stored.values()), objective_of(design, step)).params
@@ -97,23 +97,23 @@ class _Work:
                 self.finals.cached += 1
             else:
                 self.finals.to_run += 1
-                self._count(job, settled, len(job.links), 1)
+                self._count(job, settled, len(job.chain), 1)
 
-    def _count(self, job: Learn, settled: bool, varied_from: int, trials: int) -> None:
+    def _count(self, job: TrainJob, settled: bool, varied_from: int, trials: int) -> None:
         """Links before `varied_from` run once. Their keys are real only if the chain is `settled`."""
-        for index, link in enumerate(job.links):
+        for index, resolved in enumerate(job.chain):
             times = trials
             if index < varied_from:
-                stored = settled and find_artifact(self.design.store, link.key, repair=False)
-                times = 0 if stored or link.key in self._counted else 1
-            self._counted.add(link.key)
-            self.jobs[link.name] += times
-            self.kept[link.name] += times * (job.keep_weights or index < len(job.links) - 1)
-            features = link.features
+                stored = settled and find_artifact(self.design.store, resolved.key, repair=False)
+                times = 0 if stored or resolved.key in self._counted else 1
+            self._counted.add(resolved.key)
+            self.jobs[resolved.name] += times
+            self.kept[resolved.name] += times * (job.keep_weights or index < len(job.chain) - 1)
+            features = resolved.features
             if (
                 times
                 and features.weights
-                and not link.stage.trains_on_images
+                and not resolved.stage.trains_on_images
                 and features.key not in self._counted
             ):
                 self._counted.add(features.key)
@@ -129,41 +129,49 @@ def _show(values: object) -> str:
 
 
 def make_plans(
-    designs: Sequence[Design], compute: Compute, workers: int | None, *, one_process: bool
+    designs: Sequence[ResolvedStudy], compute: Compute, workers: int | None, *, one_process: bool
 ) -> list[Plan]:
     """For studies that run as one job. Work that they share is counted for the first that needs it."""
     hardware, counted = compute.hardware(), set[str]()
-    shares = {False: hardware.for_features()}
+    resources_by_kind = {False: hardware.for_features()}
     if with_images := [design for design in designs if trains_on_images(design.study.method)]:
-        shares[True] = _image_share(with_images, hardware, workers)
-    plans = [_plan(_Work(design, counted), compute, hardware, shares, one_process) for design in designs]
-    for on_images, share in shares.items():
+        resources_by_kind[True] = _image_share(with_images, hardware, workers)
+    plans = [
+        _plan(_Work(design, counted), compute, hardware, resources_by_kind, one_process) for design in designs
+    ]
+    for on_images, resources in resources_by_kind.items():
         seconds = [each for plan in plans for each in plan.lone_seconds[on_images]]
         short = seconds and all(0 < each < SHORT_JOB_SECONDS[on_images] for each in seconds)
-        if short and share.pack == 1 and not one_process:
-            shares[on_images] = replace(share, pack=SHORT_JOBS_A_PACK[on_images])
+        if short and resources.pack == 1 and not one_process:
+            resources_by_kind[on_images] = replace(resources, pack=SHORT_JOBS_A_PACK[on_images])
     return plans
 
 
 def _plan(
-    work: _Work, compute: Compute, hardware: Hardware, shares: dict[bool, Share], one_process: bool
+    work: _Work,
+    compute: Compute,
+    hardware: Hardware,
+    resources_by_kind: dict[bool, Resources],
+    one_process: bool,
 ) -> Plan:
     design = work.design
-    costs = _time_jobs(design, work, compute, shares)
-    jobs = {**work.jobs, Extract.name: work.features.to_run}
+    costs = _time_jobs(design, work, compute, resources_by_kind)
+    jobs = {**work.jobs, ExtractJob.name: work.features.to_run}
     job_seconds, memory = {}, 0
     lone_seconds: dict[bool, list[float]] = {False: [], True: []}
     for name, cost in costs.items():
-        share = shares[on_images := name in design.learners and design.learners[name].trains_on_images]
-        lone_seconds[on_images].append(cost.seconds / share.workers)
-        at_once = 1 if one_process else min(share.slots, jobs[name])
-        job_seconds[name] = cost.seconds / share.workers / at_once
-        memory = max(memory, cost.memory * min(share.pack, jobs[name]))
+        resources = resources_by_kind[
+            on_images := name in design.learners and design.learners[name].trains_on_images
+        ]
+        lone_seconds[on_images].append(cost.seconds / resources.workers)
+        at_once = 1 if one_process else min(resources.slots, jobs[name])
+        job_seconds[name] = cost.seconds / resources.workers / at_once
+        memory = max(memory, cost.memory * min(resources.pack, jobs[name]))
 
     image_jobs = sum(work.jobs[name] for name, stage in design.learners.items() if stage.trains_on_images)
     disk = sum(cost.disk * work.kept.get(name, 1) for name, cost in costs.items())
-    disk += 4 * design.chains.frozen.width * PART_ROWS * work.features.to_run
-    images, frozen = design.chains.images, design.chains.frozen
+    disk += 4 * design.keys.frozen.width * PART_ROWS * work.features.to_run
+    images, frozen = design.keys.images, design.keys.frozen
     if costs and not find_artifact(design.store, images.key if images else frozen.parts[0], repair=False):
         each = images.backbone.sizing.side**2 * JPEG_BYTES_A_PIXEL if images else 4 * frozen.width
         disk += int(each * frozen.n_rows)
@@ -177,7 +185,7 @@ def _plan(
         runs=sum(item.cached + item.to_run for item in items if not item.is_threshold),
         threshold_trials=sum(item.cached + item.to_run for item in items if item.is_threshold),
         hardware=hardware,
-        shares=shares,
+        resources_by_kind=resources_by_kind,
         jobs=jobs,
         job_seconds=job_seconds,
         lone_seconds=lone_seconds,
@@ -189,39 +197,43 @@ def _plan(
     )
 
 
-def _image_share(designs: Sequence[Design], hardware: Hardware, workers: int | None) -> Share:
-    share = hardware.for_images(workers, sum(len(each.folds) * min(each.study.seeds, 2) for each in designs))
+def _image_share(designs: Sequence[ResolvedStudy], hardware: Hardware, workers: int | None) -> Resources:
+    resources = hardware.for_images(
+        workers, sum(len(each.folds) * min(each.study.seeds, 2) for each in designs)
+    )
     for name, stage in (learner for design in designs for learner in design.learners.items()):
-        if isinstance(stage, EndToEnd) and stage.trains_on_images and stage.batch_size < share.workers:
-            raise UserError(f"{share.workers} workers cannot share {name}.batch_size={stage.batch_size}.")
-    return share
+        if isinstance(stage, EndToEnd) and stage.trains_on_images and stage.batch_size < resources.workers:
+            raise UserError(f"{resources.workers} workers cannot share {name}.batch_size={stage.batch_size}.")
+    return resources
 
 
-def _time_jobs(design: Design, work: _Work, compute: Compute, shares: dict[bool, Share]) -> dict[str, Cost]:
+def _time_jobs(
+    design: ResolvedStudy, work: _Work, compute: Compute, resources_by_kind: dict[bool, Resources]
+) -> dict[str, Cost]:
     fold, costs = design.folds[0], {}
     if work.features.to_run:
         assert design.backbone
-        image = _timed(partial(time_extraction, design.backbone), compute, shares[False])
-        rows = design.chains.frozen.n_rows / len(design.chains.frozen.parts)
-        costs[Extract.name] = Cost(image.seconds * rows, image.memory, image.disk)
-    links = design.final_job(fold, {}, 0).links
-    for end, link in enumerate(links, 1):
-        if work.jobs[link.name]:
-            timing = partial(time_stage, links[:end], fold.final, design.backbone)
-            costs[link.name] = _timed(timing, compute, shares[link.stage.trains_on_images])
+        image = _timed(partial(time_extraction, design.backbone), compute, resources_by_kind[False])
+        rows = design.keys.frozen.n_rows / len(design.keys.frozen.parts)
+        costs[ExtractJob.name] = Cost(image.seconds * rows, image.memory, image.disk)
+    chain = design.final_job(fold, {}, 0).chain
+    for end, resolved in enumerate(chain, 1):
+        if work.jobs[resolved.name]:
+            timing = partial(time_stage, chain[:end], fold.final, design.backbone)
+            costs[resolved.name] = _timed(timing, compute, resources_by_kind[resolved.stage.trains_on_images])
     return costs
 
 
-def _timed(timing: Callable[[torch.device], Cost], compute: Compute, share: Share) -> Cost:
+def _timed(timing: Callable[[torch.device], Cost], compute: Compute, resources: Resources) -> Cost:
     try:
-        return compute.call(timing, share)
+        return compute.call(timing, resources)
     except UserError:
         raise
     except Exception:  # made-up data may upset a stage; a real fault shows in its first job
         return Cost(0.0, 0, 0)
 
 
-def _changes(design: Design) -> list[str]:
+def _changes(design: ResolvedStudy) -> list[str]:
     """How a study that is new to the workspace differs from the latest one of its name."""
     versions = list(StudyFolder.all(design.store, design.name))
     if not versions or design.folder.version in {each.version for each in versions}:

@@ -3,7 +3,7 @@
 import bisect
 
 from orchestrator.core.records import Run
-from orchestrator.runner.jobs import Bars
+from orchestrator.runner.jobs import PruningLevels
 
 TRIALS_BEFORE_PRUNING = 3
 
@@ -26,10 +26,10 @@ class Medians:
         for report, entry in enumerate(curve):
             bisect.insort(self._scores.setdefault(report, []), entry.get(self._metric, 0))
 
-    def bars(self) -> Bars | None:
+    def pruning(self) -> PruningLevels | None:
         """The first report is too early to judge by, and curves of different lengths cannot be compared."""
         if self._trials < TRIALS_BEFORE_PRUNING or len(self._lengths) > 1:
             return None
         middle = self._trials // 2
         levels = [(scores[middle] + scores[~middle]) / 2 for scores in self._scores.values()]
-        return Bars(self._metric, (0.0, *levels[1:]))
+        return PruningLevels(self._metric, (0.0, *levels[1:]))

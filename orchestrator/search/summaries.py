@@ -9,11 +9,11 @@ from orchestrator.core.provenance import software
 from orchestrator.core.records import FoldResult, Origin, Result
 from orchestrator.core.store import redact
 from orchestrator.data.folds import Fold, fold_names
-from orchestrator.search.design import Design, trains_on_images
+from orchestrator.search.resolved import ResolvedStudy, trains_on_images
 from orchestrator.tracking.tracker import tracking_uri
 
 
-def _origin(design: Design) -> Origin:
+def _origin(design: ResolvedStudy) -> Origin:
     return Origin(
         source=design.source,
         frozen=design.frozen,
@@ -21,29 +21,29 @@ def _origin(design: Design) -> Origin:
         share_backbone=design.share_backbone,
         settings=design.settings({}),
         data=design.data,
-        code={name: design.chains.code(stage).digest for name, stage in design.learners.items()},
+        code={name: design.keys.code(stage).digest for name, stage in design.learners.items()},
         software=software(),
     )
 
 
-def _variant(design: Design) -> str | None:
+def _variant(design: ResolvedStudy) -> str | None:
     return next(
         (str(value) for path, value in design.settings({}).items() if path.endswith(".variant")), None
     )
 
 
-def fold_facts(design: Design, fold: Fold) -> dict[str, object]:
+def fold_facts(design: ResolvedStudy, fold: Fold) -> dict[str, object]:
     domains, trained_on = design.dataset.domains, design.dataset.domain_ids[fold.final.train_rows]
     return {
         "selection": "none: settings replayed from an earlier study" if design.chosen else fold.selection,
         "validation_domain": fold.validation_domain,
-        "test_split": design.chains.split_key(fold.final),
+        "test_split": design.keys.split_key(fold.final),
         "origin": _origin(design).model_dump(),
         "sources": [name for number, name in enumerate(domains) if number in trained_on],
     }
 
 
-def header(design: Design, stored: dict[str, Any] | None) -> dict[str, object]:
+def header(design: ResolvedStudy, stored: dict[str, Any] | None) -> dict[str, object]:
     """What describes a version of a study. Each sweep brings the `stored` header up to date."""
     data, stored = design.data, stored or {}
     tags = {
@@ -63,7 +63,7 @@ def header(design: Design, stored: dict[str, Any] | None) -> dict[str, object]:
         "name": design.name,
         "created": time.time(),
         "definition": design.definition,
-        "searched": [path for step in design.steps for path in step.space],
+        "searched": [path for step in design.rounds for path in step.space],
         "threshold": design.threshold and design.threshold[0],
         "tags": {key: value for key, value in tags.items() if value},
         "classes": design.dataset.classes,
@@ -90,7 +90,7 @@ def larger_budget_notes(asked: dict[str, FoldResult], standing: dict[str, FoldRe
     ]
 
 
-def result_of(design: Design, folds: dict[str, FoldResult]) -> Result:
+def result_of(design: ResolvedStudy, folds: dict[str, FoldResult]) -> Result:
     """Where the folds were run with different numbers of seeds, the means are over those that all have."""
     budgets = [fold.budget for fold in folds.values()]
     training = Trials.sum(budget.training for budget in budgets)

@@ -142,7 +142,7 @@ def _replicate(network: nn.Module) -> nn.Module:
         return DistributedDataParallel(network, broadcast_buffers=False)
 
 
-class Encoder(nn.Module):
+class TrainableBackbone(nn.Module):
     """A trainable backbone that takes the whole batch of images and gives all its features."""
 
     def __init__(self, network: nn.Module, *, frozen_batch_norm: bool = False) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from orchestrator.training.context import Context
-from orchestrator.training.parallel import Encoder, gather
+from orchestrator.training.parallel import TrainableBackbone, gather
 
 Schedule = Callable[[float], float]  # from the share of the phase that is done to a factor on the rate
 
@@ -44,7 +44,7 @@ class Batch:
         encoder = self._context.encoder
         if self._pixels is None:
             return self.inputs
-        assert isinstance(encoder, Encoder)
+        assert isinstance(encoder, TrainableBackbone)
         return encoder.encode_share(self._pixels / 255, len(self.positions))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.cluster.joined import cluster_address
-from orchestrator.cluster.resources import Hardware, Node, Share, autoscaled_workers
+from orchestrator.cluster.resources import Hardware, Node, Resources, autoscaled_workers
 from orchestrator.core.errors import UserError
 from tests.cluster.harness import RAY, free_port, wait_for
 from tests.toys import toy_study
@@ -123,7 +123,7 @@ def test_the_autoscalers_cap_counts_and_a_cpu_head_takes_no_share():
     }
     workers = autoscaled_workers({"max_workers": 3, "available_node_types": kinds})
     assert workers == [Node(48, 4), Node(4, 1), Node(4, 1)]
-    assert Hardware((Node(2, 0), *workers)).for_images(2, side_by_side=1) == Share(2, 4, 1, slots=3)
+    assert Hardware((Node(2, 0), *workers)).for_images(2, side_by_side=1) == Resources(2, 4, 1, slots=3)
 
 
 def test_a_cluster_is_joined_unasked_only_on_a_launched_head(tmp_path, monkeypatch):

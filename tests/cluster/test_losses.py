@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.cluster import compute
-from orchestrator.runner.jobs import Outcome
+from orchestrator.runner.jobs import JobResult
 from orchestrator.runner.scheduler import Scheduler
 from tests.toys import toy_study
 
@@ -15,7 +15,7 @@ from tests.toys import toy_study
 def test_only_crashes_at_one_place_use_up_a_jobs_retries(toy_data, workspace, state, advances, attempts):
     design = Sweep(toy_study(), toy_data, workspace=workspace).design()
     job = design.final_job(design.folds[0], {}, 0)
-    scheduler = Scheduler(design.store, [design.chains], lambda _: None, lambda _: None)
+    scheduler = Scheduler(design.store, [design.keys], lambda _: None, lambda _: None)
     ticket = scheduler.tasks.start(scheduler.obtain(job))
     scheduler.tasks.advance()
 
@@ -23,7 +23,7 @@ def test_only_crashes_at_one_place_use_up_a_jobs_retries(toy_data, workspace, st
     while count < 9 and (pack := scheduler.take(on_images=False, limit=1)):
         count += 1
         design.store.write_json(f"progress/{job.key}.json", count / 10 if advances else 0.1)
-        scheduler.finish(pack, [Outcome(state, error="gone")])
+        scheduler.finish(pack, [JobResult(state, error="gone")])
     assert count == attempts
     assert (ticket.done and ticket.value.state) == ("failed" if attempts == 3 else False)
 
@@ -33,7 +33,7 @@ def test_what_a_pack_finished_before_it_died_is_not_run_again(toy_data, workspac
 
     def dying(store, jobs, device, watchdog):
         ran.extend(job.key for job in jobs)
-        return [Outcome("lost", error="killed") for _ in run_pack(store, jobs, device)]
+        return [JobResult("lost", error="killed") for _ in run_pack(store, jobs, device)]
 
     monkeypatch.setattr(compute, "run_pack", dying)
     result = Sweep(toy_study(), data=toy_data, workspace=workspace, local=True).run()

@@ -7,7 +7,7 @@ import pytest
 from orchestrator import Sweep
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import StorageError, Store
-from orchestrator.runner import inputs, tables
+from orchestrator.runner import feature_cache, inputs
 from tests.cluster.harness import assert_logged_once, unshared
 from tests.toys import toy_study
 
@@ -66,7 +66,7 @@ def test_a_truncated_artifact_is_named_and_then_made_again(toy_data, new_workspa
     file.write_bytes(file.read_bytes()[:100])
 
     inputs.load_split.cache_clear()  # as in a new process
-    tables.resident.clear()
+    feature_cache.resident.clear()
     with pytest.raises(StorageError, match=f"{file.name} .* is damaged: it has 100 bytes of {sizes[file]}"):
         run(workspace, seeds=2)
     assert run(workspace, seeds=2).test == run(new_workspace("other"), seeds=2).test

@@ -8,7 +8,7 @@ from orchestrator.core.artifacts import make_key, write_artifact
 from orchestrator.core.errors import DataError, UserError
 from orchestrator.core.store import Store
 from orchestrator.data.dataset import Role
-from orchestrator.data.shelf import Shelf
+from orchestrator.data.opening import DatasetCache
 from orchestrator.data.sources import open_dataset
 from tests.data.benchmark_files import contents_of, picture
 
@@ -28,7 +28,7 @@ def grow(root, classes=10, each=5):
 
 def opened(root, store, dry=False):
     """The data set as a sweep opens it."""
-    found = Shelf().open(None, root, store, need_images=False, dry=dry, yes=False)
+    found = DatasetCache().open(None, root, store, need_images=False, dry=dry, yes=False)
     found.folds(None)
     return found.dataset
 

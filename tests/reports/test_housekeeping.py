@@ -7,7 +7,7 @@ import pytest
 from orchestrator import workspace as command
 from orchestrator.cluster import compute
 from orchestrator.core.artifacts import (
-    ENCODER,
+    BACKBONE_WEIGHTS,
     WEIGHTS,
     find_artifact,
     make_key,
@@ -111,7 +111,7 @@ def test_freed_weights_are_computed_again_when_another_study_needs_them(finished
 def test_orphans_and_a_losing_backbones_features_go_and_live_artifacts_stay(store, chained):
     key = losers(chained)[0].artifacts["jitter"]
     replaced = find_artifact(store, key).location("").rstrip("/")
-    write_artifact(store, key, [(WEIGHTS, b"w"), (ENCODER, b"e")])
+    write_artifact(store, key, [(WEIGHTS, b"w"), (BACKBONE_WEIGHTS, b"e")])
     write_artifact(store, f"{tuned_features_key(key)}/00000", [("features.npy", b"f")])
     write_artifact(store, UNRECORDED, [(WEIGHTS, b"w")])
     dead = f"artifacts/{make_key('features', 'dead')}/00001/0a1b2c3d"
@@ -127,7 +127,7 @@ def test_orphans_and_a_losing_backbones_features_go_and_live_artifacts_stay(stor
 def test_the_users_files_stay_wherever_they_are(store, chained):
     key = losers(chained)[0].artifacts["jitter"]
     orphan = find_artifact(store, key).location("")
-    live = write_artifact(store, key, [(WEIGHTS, b"w"), (ENCODER, b"e")])
+    live = write_artifact(store, key, [(WEIGHTS, b"w"), (BACKBONE_WEIGHTS, b"e")])
     features = write_artifact(store, f"{tuned_features_key(key)}/00000", [("features.npy", b"f")])
     theirs = [
         "checkpoints/epoch90.pt",

@@ -12,7 +12,7 @@ from orchestrator.core.index import find_study
 from orchestrator.core.study import Situation
 from orchestrator.training.device import threads
 from orchestrator.training.loop import Hooks, Training
-from orchestrator.training.parallel import Encoder
+from orchestrator.training.parallel import TrainableBackbone
 from orchestrator.training.recipe import Phase, Recipe, Update, adam, constant
 from orchestrator.training.stages import Learner, Trained
 from search_spaces import METHODS
@@ -74,7 +74,7 @@ def small(stage):
 
 
 def encoder():
-    return Encoder(torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), torch.nn.Flatten()))
+    return TrainableBackbone(torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), torch.nn.Flatten()))
 
 
 @pytest.mark.parametrize("frozen", [True, False], ids=["frozen", "images"])

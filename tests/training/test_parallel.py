@@ -13,7 +13,7 @@ from timm.layers import BatchNormAct2d
 from torch import nn
 
 from orchestrator.training.checkpoint import serialise
-from orchestrator.training.parallel import Encoder, average_gradients, world_size
+from orchestrator.training.parallel import TrainableBackbone, average_gradients, world_size
 
 
 def one_step(frozen_batch_norm):
@@ -23,7 +23,7 @@ def one_step(frozen_batch_norm):
         nn.Conv2d(3, 4, 3, bias=False), BatchNormAct2d(4), nn.Conv2d(4, 5, 3), nn.Tanh(), nn.BatchNorm2d(5),
         nn.AdaptiveAvgPool2d(1), nn.Flatten(),
     )  # fmt: skip
-    encoder, head = Encoder(network, frozen_batch_norm=frozen_batch_norm).train(), nn.Linear(5, 7)
+    encoder, head = TrainableBackbone(network, frozen_batch_norm=frozen_batch_norm).train(), nn.Linear(5, 7)
     images = torch.randn(7, 3, 8, 8) + torch.arange(7.0).view(-1, 1, 1, 1)
     features = encoder(images)
     mixed = features + features.roll(1, 0) + encoder(images + images.roll(1, 0))

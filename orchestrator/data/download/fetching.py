@@ -101,7 +101,9 @@ class Fetcher:
             raise TransferError(f"{error} It was set aside as {rejected.name}.") from error
 
     def _at_hand(self, item: Download) -> Path | None:
-        return next((shelf / item.name for shelf in self.shelves if (shelf / item.name).is_file()), None)
+        return next(
+            (datasets / item.name for datasets in self.shelves if (datasets / item.name).is_file()), None
+        )
 
     def _to_download(self, items: Sequence[Download]) -> int:
         return sum(item.size for item in items if not self._at_hand(item))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from orchestrator.core.errors import DataError, UserError
 from orchestrator.core.hashing import digest
 from orchestrator.core.store import Store
-from orchestrator.data.dataset import Dataset, Origin, Role
+from orchestrator.data.dataset import Dataset, OwnFiles, Role
 from orchestrator.data.own import checks
 from orchestrator.data.own.attributes import doubtful_columns
 from orchestrator.data.own.cells import UNKNOWN
@@ -108,9 +108,9 @@ def _origin(
     roles: NDArray[np.int64],
     is_test: NDArray[np.bool_],
     split: SavedSplit | None,
-) -> Origin:
+) -> OwnFiles:
     companions = [samples.root / SETTINGS, *([samples.features.path] if samples.features else [])]
-    return Origin(
+    return OwnFiles(
         root=samples.root,
         paths=samples.paths,
         boxes=samples.boxes,

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.data.own.cells import MISSING, numbers
-from orchestrator.data.own.sheet import IGNORE, Sheet
+from orchestrator.data.own.sheet import IGNORE, InputTable
 from orchestrator.data.own.words import words_in
 
 BOX = ("xmin", "ymin", "xmax", "ymax")
@@ -19,7 +19,7 @@ MAX_FRACTION = 1.5  # fractions may pass the edge a little, and no real crop end
 IN_PIXELS = "give xmin, ymin, xmax and ymax in pixels"
 
 
-def take_boxes(sheet: Sheet) -> NDArray[np.float64] | None:
+def take_boxes(sheet: InputTable) -> NDArray[np.float64] | None:
     """(rows, 4), with NaN for a whole image."""
     given = {edge: sheet.take(edge) for edge in BOX}
     columns = {edge: cells for edge, cells in given.items() if cells}
@@ -36,7 +36,7 @@ def take_boxes(sheet: Sheet) -> NDArray[np.float64] | None:
     return boxes
 
 
-def report_other_forms(sheet: Sheet, boxes: NDArray[np.float64] | None) -> None:
+def report_other_forms(sheet: InputTable, boxes: NDArray[np.float64] | None) -> None:
     """Boxes that are not edges in pixels. None is converted: x and y may be a corner or a centre."""
     if boxes is None:
         if titles := _box_titles(sheet):
@@ -53,7 +53,7 @@ def report_other_forms(sheet: Sheet, boxes: NDArray[np.float64] | None) -> None:
         boxes[fractions] = np.nan  # so that the image check does not report each one again
 
 
-def _box_titles(sheet: Sheet) -> list[str]:
+def _box_titles(sheet: InputTable) -> list[str]:
     words = {title: words_in(title) for title, cells in sheet.columns.items() if any(cells)}
     keys = {title: "".join(word for word in own if word not in BOX_WORDS) for title, own in words.items()}
     titles = [title for title, key in keys.items() if any(key in names for names in OTHER_FORMS)]

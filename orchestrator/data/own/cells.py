@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.data.own.sheet import Sheet
+from orchestrator.data.own.sheet import InputTable
 
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none"})
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -15,7 +15,9 @@ MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 UNKNOWN = -1
 
 
-def choices(sheet: Sheet, title: str, cells: list[str], meanings: Mapping[str, int]) -> NDArray[np.int64]:
+def choices(
+    sheet: InputTable, title: str, cells: list[str], meanings: Mapping[str, int]
+) -> NDArray[np.int64]:
     """What each cell means, or UNKNOWN where it was reported."""
     values = np.array([meanings.get(cell.lower(), UNKNOWN) for cell in cells], dtype=np.int64)
     for index in np.flatnonzero(values == UNKNOWN):
@@ -24,7 +26,9 @@ def choices(sheet: Sheet, title: str, cells: list[str], meanings: Mapping[str, i
     return values
 
 
-def numbers(sheet: Sheet, columns: Mapping[str, list[str]], *, optional: bool = False) -> NDArray[np.float64]:
+def numbers(
+    sheet: InputTable, columns: Mapping[str, list[str]], *, optional: bool = False
+) -> NDArray[np.float64]:
     """(rows, columns), with NaN where a cell was reported or, if `optional`, left empty."""
     numeric = [cell for cells in columns.values() for cell in cells if as_number(cell) is not None]
     unclear = _unclear_mark(numeric, sheet.delimiter)

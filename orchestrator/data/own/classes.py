@@ -10,7 +10,7 @@ from orchestrator.core.errors import DataError
 from orchestrator.data.dataset import Role
 from orchestrator.data.own.attributes import attribute_name, is_aside
 from orchestrator.data.own.cells import choices, numbers
-from orchestrator.data.own.sheet import Sheet, read_sheet
+from orchestrator.data.own.sheet import InputTable, read_sheet
 from orchestrator.data.own.words import CLASS_TITLES
 
 ROLES = {
@@ -70,7 +70,7 @@ def unit_rows(matrix: NDArray[np.floating]) -> NDArray[np.float32]:
     return (scaled / np.linalg.norm(scaled, axis=1, keepdims=True)).astype(np.float32)
 
 
-def _check_names(sheet: Sheet, names: list[str]) -> None:
+def _check_names(sheet: InputTable, names: list[str]) -> None:
     first: dict[str, int] = {}
     for index, name in enumerate(names):
         if not name:

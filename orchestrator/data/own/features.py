@@ -14,7 +14,7 @@ from orchestrator.core.errors import DataError
 from orchestrator.core.hashing import digest
 from orchestrator.data.arrays import blocks, blocks_of
 from orchestrator.data.dataset import Features
-from orchestrator.data.memory import Findings, remembered, state_of
+from orchestrator.data.file_cache import Findings, remembered, state_of
 from orchestrator.data.own.containers import read_arrays
 from orchestrator.data.own.words import few, name_same_groups
 from orchestrator.data.settings import Settings

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import UserError
-from orchestrator.data.memory import Findings, remembered, state_of
+from orchestrator.data.file_cache import Findings, remembered, state_of
 from orchestrator.data.own.classes import unit_rows
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

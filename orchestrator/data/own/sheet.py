@@ -28,7 +28,7 @@ Rows = Iterable[tuple[int, list[str]]]
 
 
 @dataclass
-class Sheet:
+class InputTable:
     path: Path
     delimiter: str
     columns: dict[str, list[str]] = field(default_factory=dict)  # by the header's own spelling
@@ -96,7 +96,7 @@ def find_table(folder: Path, stem: str) -> Path | None:
     return found[0] if found else None
 
 
-def read_sheet(path: Path) -> Sheet:
+def read_sheet(path: Path) -> InputTable:
     """A table with a `class` column. Raises DataError only if nothing in it can be used."""
     try:
         if path.stat().st_size > limits.MAX_TABLE_BYTES:
@@ -124,7 +124,7 @@ def _no_header(path: Path, first: str) -> DataError:
     )
 
 
-def _read_text(path: Path) -> Sheet:
+def _read_text(path: Path) -> InputTable:
     with path.open(encoding="utf-8-sig", newline="") as file:
         top = list(islice(file, HEADER_SEARCH_LINES))
         for titles in ({CLASS}, set(CLASS_TITLES)):
@@ -132,7 +132,7 @@ def _read_text(path: Path) -> Sheet:
                 if titles.intersection(map(column_key, next(_records([line], delimiter))[1])):
                     file.seek(0)
                     records = _records(islice(file, above, None), delimiter, above)
-                    return _fill(Sheet(path, delimiter), next(records)[1], records)
+                    return _fill(InputTable(path, delimiter), next(records)[1], records)
     raise _no_header(path, "".join(top).strip())
 
 
@@ -144,7 +144,7 @@ def _records(lines: Iterable[str], delimiter: str, above: int = 0) -> Iterator[t
         start = reader.line_num + 1
 
 
-def _read_parquet(path: Path) -> Sheet:
+def _read_parquet(path: Path) -> InputTable:
     with pq.ParquetFile(path) as file:
         about = file.metadata
         unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
@@ -158,10 +158,12 @@ def _read_parquet(path: Path) -> Sheet:
         if pa.types.is_nested(column.type):
             raise _unusable(path, f"the column {column.name!r} holds {column.type}; give one value a column")
     columns = [column.cast(pa.string()).fill_null("").to_pylist() for column in table.columns]
-    return _fill(Sheet(path, ""), table.column_names, enumerate(map(list, zip(*columns, strict=True)), 1))
+    return _fill(
+        InputTable(path, ""), table.column_names, enumerate(map(list, zip(*columns, strict=True)), 1)
+    )
 
 
-def _fill(sheet: Sheet, header: list[str], records: Rows) -> Sheet:
+def _fill(sheet: InputTable, header: list[str], records: Rows) -> InputTable:
     header = [tidy(title) for title in header]
     keys = Counter(column_key(title) for title in header if title)
     if repeated := [title for title in header if keys[column_key(title)] > 1]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import writing
-from orchestrator.data.dataset import Dataset, Origin, Role
+from orchestrator.data.dataset import Dataset, OwnFiles, Role
 from orchestrator.data.own.boxes import BOX
 from orchestrator.data.own.sheet import tables_named
 
@@ -50,7 +50,7 @@ def write_tables(dataset: Dataset, folder: Path) -> list[Path]:
     return [*(folder / f"{stem}.csv" for stem in tables), *links]
 
 
-def _samples(dataset: Dataset, origin: Origin, in_place: bool) -> bytes:
+def _samples(dataset: Dataset, origin: OwnFiles, in_place: bool) -> bytes:
     columns: dict[str, Sequence[object]] = {}
     if origin.paths is not None:
         columns["path"] = origin.paths if in_place else [origin.root / path for path in origin.paths]
@@ -64,7 +64,7 @@ def _samples(dataset: Dataset, origin: Origin, in_place: bool) -> bytes:
     return _as_csv([list(columns), *zip(*columns.values(), strict=True)])
 
 
-def _classes(dataset: Dataset, origin: Origin) -> bytes:
+def _classes(dataset: Dataset, origin: OwnFiles) -> bytes:
     values = [[]] * len(dataset.classes) if origin.attributes is None else origin.attributes.tolist()
     rows = (
         [name, Role(role).name.lower(), *attributes]

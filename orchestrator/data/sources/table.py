@@ -24,7 +24,7 @@ from orchestrator.data.own.samples import Samples
 from orchestrator.data.own.sheet import (
     CLASS,
     IGNORE,
-    Sheet,
+    InputTable,
     column_key,
     find_table,
     read_sheet,
@@ -75,7 +75,7 @@ def _problems_of_classes(root: Path) -> list[str]:
         return error.problems
 
 
-def _samples(root: Path, sheet: Sheet) -> Samples:
+def _samples(root: Path, sheet: InputTable) -> Samples:
     name = sheet.path.name
     absent = set(COLUMNS) - set(map(column_key, sheet.columns))
     settings = read_settings(root)
@@ -112,7 +112,7 @@ def _samples(root: Path, sheet: Sheet) -> Samples:
     return samples
 
 
-def _paths_if_there(root: Path, sheet: Sheet) -> list[str] | None:
+def _paths_if_there(root: Path, sheet: InputTable) -> list[str] | None:
     """Removes the first column that has a usual title for paths, and names files that exist."""
     for title, cells in sheet.columns.items():
         if (
@@ -133,7 +133,7 @@ def _on_disk(root: Path, paths: list[str]) -> list[str]:
     return [path and spelling(posixpath.normpath(path.replace("\\", "/"))) for path in paths]
 
 
-def _add_split(samples: Samples, sheet: Sheet) -> None:
+def _add_split(samples: Samples, sheet: InputTable) -> None:
     if splits := sheet.take("split") or sheet.take_words(SYNONYMS):
         sides = choices(sheet, "split", [SYNONYMS.get(cell.lower(), cell) for cell in splits], SPLITS)
         samples.is_test, samples.split_known = sides == TEST, sides != UNKNOWN
@@ -150,7 +150,7 @@ def _add_split(samples: Samples, sheet: Sheet) -> None:
             )
 
 
-def _add_features(samples: Samples, sheet: Sheet, file: Path) -> None:
+def _add_features(samples: Samples, sheet: InputTable, file: Path) -> None:
     if not samples.paths:
         samples.no_images_because = f"{samples.table} has no column 'path'"
     elif not any(_is_file(samples.root, path) for path in samples.paths):

@@ -4,7 +4,7 @@ import torch
 
 from orchestrator import Sweep
 from orchestrator.core.artifacts import write_artifact
-from orchestrator.runner import tables
+from orchestrator.runner import feature_cache
 from tests.toys import toy_study, write_features
 
 
@@ -12,17 +12,19 @@ from tests.toys import toy_study, write_features
 def test_a_worker_keeps_the_folds_that_it_has_room_for(tmp_path, monkeypatch, memory, reads):
     data = write_features(tmp_path / "data", domains="abcd")
     design = Sweep(toy_study(), data, workspace=tmp_path / "runs").design()
-    keys = [design.chains.split_key(fold.final) for fold in design.folds]
-    for key, source in design.chains.sources.items():
+    keys = [design.keys.split_key(fold.final) for fold in design.folds]
+    for key, source in design.keys.sources.items():
         write_artifact(design.store, key, source.files())
-    read, calls = tables._read, []
-    monkeypatch.setattr(tables, "_read", lambda *arguments: calls.append(1) or read(*arguments))
-    monkeypatch.setattr(tables, "_memory", lambda _: memory)
+    read, calls = feature_cache._read, []
+    monkeypatch.setattr(feature_cache, "_read", lambda *arguments: calls.append(1) or read(*arguments))
+    monkeypatch.setattr(feature_cache, "_memory", lambda _: memory)
     monkeypatch.setattr("orchestrator.data.arrays.BLOCK_VALUES", 1000)
-    tables.resident.clear()
+    feature_cache.resident.clear()
     everything = np.load(data / "features.npy").astype(np.float32)
     for fold, key in 2 * list(zip(design.folds, keys, strict=True)):
         for side in 2 * ("train", "eval"):
-            table = tables.load_features(design.store, design.chains.frozen, key, side, torch.device("cpu"))
+            table = feature_cache.load_features(
+                design.store, design.keys.frozen, key, side, torch.device("cpu")
+            )
             assert np.array_equal(table, everything[getattr(fold.final, f"{side}_rows")])
     assert len(calls) == reads

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from safetensors.numpy import save
 
-from orchestrator.core.artifacts import ENCODER, SPLIT, make_key, tuned_features_key
+from orchestrator.core.artifacts import BACKBONE_WEIGHTS, SPLIT, make_key, tuned_features_key
 from orchestrator.core.code.identity import Code
 from orchestrator.core.code.modules import class_name
 from orchestrator.core.code.revisions import Revisions
@@ -20,7 +20,7 @@ from orchestrator.data.arrays import array_file
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.folds import Split
 from orchestrator.data.shards import shard_files
-from orchestrator.runner.jobs import FeatureSet, ImageSet, Link
+from orchestrator.runner.jobs import FeatureSet, ImageSet, ResolvedStage
 from orchestrator.training.checkpoint import serialise
 from orchestrator.training.stages import Extractor, Learner
 
@@ -35,7 +35,7 @@ class Source:
     files: Callable[[], Iterable[tuple[str, Content]]]
 
 
-class Chains:
+class Keys:
     """With `backbone` None, the features are the data set's own."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Chains:
             make_key("features", self.images.key, weights), backbone.width(), rows, weights
         )
         self.sources[weights] = Source(
-            f"Loading {backbone.describe()}", lambda: [(ENCODER, _weights(backbone, identity))]
+            f"Loading {backbone.describe()}", lambda: [(BACKBONE_WEIGHTS, _weights(backbone, identity))]
         )
         self.sources[self.images.key] = Source(
             "Resizing the images", lambda: shard_files(images, backbone.sizing)
@@ -77,9 +77,11 @@ class Chains:
         self.sources.setdefault(key, Source("Storing the split", lambda: [(SPLIT, _split_file(split))]))
         return key
 
-    def links(self, method: Method, split: Split, seed: int, shared: Iterable[str] = ()) -> tuple[Link, ...]:
+    def chain(
+        self, method: Method, split: Split, seed: int, shared: Iterable[str] = ()
+    ) -> tuple[ResolvedStage, ...]:
         """The stages that learn. Those named in `shared` take seed 0, so that all seeds have one result."""
-        links: list[Link] = []
+        chain: list[ResolvedStage] = []
         features, previous, split_key = self.frozen, self.frozen.key, self.split_key(split)
         for name, stage in method.stages.items():
             if not isinstance(stage, Learner):
@@ -88,12 +90,12 @@ class Chains:
             own_seed = derive_seed(0 if name in shared else seed, name)
             kind, revision = type(stage), self.revisions[stage]
             key = make_key(name, class_name(kind), revision, stage.identity(), previous, split_key, own_seed)
-            links.append(Link(name, stage, key, features, own_seed, self.code(stage)))
+            chain.append(ResolvedStage(name, stage, key, features, own_seed, self.code(stage)))
             previous = key
             if stage.trains_on_images:
                 n_rows = len(split.train_rows) + len(split.eval_rows)
                 features = FeatureSet(tuned_features_key(key), features.width, n_rows, key, split_key)
-        return tuple(links)
+        return tuple(chain)
 
 
 def _weights(backbone: Extractor, identity: object) -> bytes:

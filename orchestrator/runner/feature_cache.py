@@ -12,9 +12,9 @@ from orchestrator.core.artifacts import open_artifact
 from orchestrator.core.machine import usable_cores, usable_memory
 from orchestrator.core.store import Store
 from orchestrator.data.arrays import blocks
-from orchestrator.runner.chains import FEATURES
 from orchestrator.runner.inputs import load_split
 from orchestrator.runner.jobs import FeatureSet
+from orchestrator.runner.keys import FEATURES
 
 SHARE_OF_MEMORY, MAX_TABLES = 0.25, 32
 

@@ -12,7 +12,7 @@ from orchestrator.data.locate import locate
 DEMO = "demo"
 
 
-class Opened:
+class OpenDataset:
     def __init__(self, dataset: Dataset, save_in: Store | None = None) -> None:
         self.dataset, self._save_in = dataset, save_in
         self._folds: dict[tuple[str, ...], list[Fold]] = {}
@@ -32,9 +32,9 @@ class Opened:
         return self.dataset.images.fingerprint()
 
 
-class Shelf:
+class DatasetCache:
     def __init__(self) -> None:
-        self._opened: dict[tuple[str | None, Path | None, bool, Store, bool], Opened] = {}
+        self._opened: dict[tuple[str | None, Path | None, bool, Store, bool], OpenDataset] = {}
 
     def open(
         self,
@@ -45,7 +45,7 @@ class Shelf:
         need_images: bool,
         dry: bool,
         yes: bool,
-    ) -> Opened:
+    ) -> OpenDataset:
         """`data` is a path or, unless a folder has that name, the word demo. A `dry` run writes nothing."""
         path = None if data is None else Path(data).expanduser()
         if path == Path(DEMO) and benchmark in (None, DEMO) and not path.exists():
@@ -56,5 +56,5 @@ class Shelf:
             dataset = locate(
                 benchmark, path, need_images=need_images, fetch=not dry, assume_yes=yes, store=store
             )
-            self._opened[key] = Opened(dataset, save_in=None if dry else store)
+            self._opened[key] = OpenDataset(dataset, save_in=None if dry else store)
         return self._opened[key]

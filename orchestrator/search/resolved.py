@@ -16,15 +16,15 @@ from orchestrator.core.store import Store
 from orchestrator.core.study import Method, Params, Round, Study
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.folds import Fold, Split
-from orchestrator.runner.chains import Chains
-from orchestrator.runner.jobs import Learn
+from orchestrator.runner.jobs import TrainJob
+from orchestrator.runner.keys import Keys
 from orchestrator.training.stages import Extractor, Learner
 
 FEATURE_WINDOW, IMAGE_WINDOW = 8, 2
 
 
 @dataclass(frozen=True)
-class Step:
+class ResolvedRound:
     """A round with its place in the chain. It reruns the stages `first` to `last`, counted over learners."""
 
     name: str
@@ -65,7 +65,7 @@ def backbone_of(method: Method) -> tuple[str, Extractor]:
 
 
 @dataclass(frozen=True)
-class Design:
+class ResolvedStudy:
     name: str
     study: Study
     dataset: Dataset
@@ -94,7 +94,7 @@ class Design:
             raise UserError(
                 "H cannot be maximised: no seen class has two training samples. Add --objective ZSL."
             )
-        self.steps  # noqa: B018 - a wrong search space is refused before any work
+        self.rounds  # noqa: B018 - a wrong search space is refused before any work
 
     @cached_property
     def learners(self) -> dict[str, Learner]:
@@ -119,10 +119,10 @@ class Design:
         return all((fold.search.eval_labels < fold.search.n_seen).any() for fold in self.folds)
 
     @cached_property
-    def chains(self) -> Chains:
+    def keys(self) -> Keys:
         stages = [*self.learners.items(), *([backbone_of(self.study.method)] if self.backbone else [])]
         revisions = Revisions(self.store, stages, self.on_code_change)
-        return Chains(self.dataset, self.backbone, self.input_fingerprint, revisions)
+        return Keys(self.dataset, self.backbone, self.input_fingerprint, revisions)
 
     @cached_property
     def shared_by_seeds(self) -> list[str]:
@@ -135,7 +135,7 @@ class Design:
         return names[: last + 1] if self.share_backbone else []
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def rounds(self) -> list[ResolvedRound]:
         """The study's rounds, then whatever is needed to validate the whole chain and its threshold."""
         if self.chosen is not None:
             return []
@@ -148,19 +148,23 @@ class Design:
         last = [steps.pop()] if steps and steps[-1].is_threshold else []
         if not steps or steps[-1].last < len(names) - 1:
             name = "defaults" if names[-1] in {step.name for step in steps} else names[-1]
-            steps.append(Step(name, {}, len(names) - 1, len(names) - 1, budget=1, window=1, prune=False))
+            steps.append(
+                ResolvedRound(name, {}, len(names) - 1, len(names) - 1, budget=1, window=1, prune=False)
+            )
         if threshold and not last and threshold[0] not in self.study.fixed:
             # Its range is that of the stored scores, which is known only then.
             unbounded = Round(threshold[0].split(".")[0], {threshold[0]: Range(-float("inf"), float("inf"))})
             last = [self._threshold_step(unbounded)]
         return steps + last if self._validates_seen else steps
 
-    def _threshold_step(self, round_: Round) -> Step:
+    def _threshold_step(self, round_: Round) -> ResolvedRound:
         end = len(self.learners) - 1
         budget = max(self.study.trials, 2)  # the default, and the exact optimum
-        return Step(round_.name, dict(round_.space), end + 1, end, budget, 1, prune=False, is_threshold=True)
+        return ResolvedRound(
+            round_.name, dict(round_.space), end + 1, end, budget, 1, prune=False, is_threshold=True
+        )
 
-    def _step(self, round_: Round) -> Step:
+    def _step(self, round_: Round) -> ResolvedRound:
         names, stages = list(self.learners), list(self.learners.values())
         for path, values in round_.space.items():
             for value in values.examples:
@@ -186,7 +190,7 @@ class Design:
             for start in round_.starts
         ]
         space = dict(round_.space)
-        return Step(
+        return ResolvedRound(
             round_.name, space, first, last, budget, window, round_.prune, starts=tuple(filter(None, starts))
         )
 
@@ -196,27 +200,27 @@ class Design:
         if self.without_preset is None:
             return False
         full = replace(self, study=self.without_preset, without_preset=None)
-        ours, theirs = ((each.settings({}), each.steps, each.study.seeds) for each in (self, full))
+        ours, theirs = ((each.settings({}), each.rounds, each.study.seeds) for each in (self, full))
         return ours != theirs
 
     def given(self, fold: Fold) -> Params:
         """The settings that the fold starts from."""
         return dict(self.chosen[fold.name]) if self.chosen else {}
 
-    def trial_job(self, fold: Fold, step: Step, params: Params) -> Learn:
+    def trial_job(self, fold: Fold, step: ResolvedRound, params: Params) -> TrainJob:
         """Most trials lose, so those on features keep their predictions but not their weights."""
         job = self._job(fold.search, params, self.study.seed, [], validate=True)
-        job = replace(job, links=job.links[: step.last + 1])
+        job = replace(job, chain=job.chain[: step.last + 1])
         return replace(
             job, keep_weights=job.on_images or (step.budget == 1 and step.last < len(self.learners) - 1)
         )
 
-    def final_job(self, fold: Fold, params: Params, seed: int) -> Learn:
+    def final_job(self, fold: Fold, params: Params, seed: int) -> TrainJob:
         return self._job(fold.final, params, seed, self.shared_by_seeds, validate=False)
 
-    def _job(self, split: Split, params: Params, seed: int, shared: list[str], *, validate: bool) -> Learn:
-        links = self.chains.links(self.study.method.with_params(params), split, seed, shared)
-        return Learn(links, self.chains.split_key(split), self.chains.images, validate)
+    def _job(self, split: Split, params: Params, seed: int, shared: list[str], *, validate: bool) -> TrainJob:
+        chain = self.keys.chain(self.study.method.with_params(params), split, seed, shared)
+        return TrainJob(chain, self.keys.split_key(split), self.keys.images, validate)
 
     def settings(self, params: Params) -> Params:
         """Every field in force. A backbone whose place the data set's features took has none."""
@@ -245,10 +249,10 @@ class Design:
             entries |= {f"{path} in fold {fold}": value for path, value in params.items()}
         for name, stage in self.study.method.stages.items():
             if stage is self.backbone or isinstance(stage, Learner):
-                entries[f"code of {name}"] = f"{class_name(type(stage))} {self.chains.revisions[stage]}"
+                entries[f"code of {name}"] = f"{class_name(type(stage))} {self.keys.revisions[stage]}"
             if not (self.shipped and isinstance(stage, Extractor)):
                 entries |= {f"{name}.{key}": value for key, value in stage.identity().items()}
-        for place, step in enumerate(self.steps, 1):
+        for place, step in enumerate(self.rounds, 1):
             entries[f"round {step.name}"] = f"number {place}, window {step.window}, pruning {step.prune}"
             entries |= {f"trial {n} of round {step.name}": start for n, start in enumerate(step.starts, 1)}
             entries |= {f"{path} in round {step.name}": repr(values) for path, values in step.space.items()}
