@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from orchestrator.cli.command import run_command
-from orchestrator.core.defaults import default_workspace
 from orchestrator.core.errors import UserError, unknown
+from orchestrator.core.options import default_workspace
 
 NAMES = ("cub", "sun", "awa2", "apy", "domainnet", "demo")
 

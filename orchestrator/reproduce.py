@@ -7,7 +7,6 @@ from orchestrator.cli.flags import add_sweep_flags, names, sweep_options
 from orchestrator.core.errors import UserError
 from orchestrator.core.papers import find_paper
 
-OWN_FLAGS = ("paper", "source", "table", "rows", "datasets", "out")
 # By the flag that picks the mode.
 MEANINGLESS = {
     "--paper": ("study",),
@@ -21,6 +20,10 @@ MEANINGLESS = {
         "frozen",
         "preset",
         "share_backbone",
+        "search",
+        "sampler",
+        "pruner",
+        "timeout",
     ),
 }
 
@@ -28,15 +31,14 @@ MEANINGLESS = {
 def reproduce(arguments: Namespace) -> None:
     mode = "--paper" if arguments.paper else "--from"
     for name in MEANINGLESS[mode]:
-        if getattr(arguments, name) not in (None, "") and getattr(arguments, name) is not False:
+        if getattr(arguments, name) not in (None, "", []) and getattr(arguments, name) is not False:
             raise UserError(f"--{name.replace('_', '-')} does not go with {mode}.")
-    options = sweep_options(arguments, leave=OWN_FLAGS)
+    options = sweep_options(arguments)
     if arguments.paper:
         find_paper(arguments.paper).pick_tables(arguments.table)  # a typo is answered before torch loads
-    from orchestrator.api import Sweep
     from orchestrator.cli.reproducing import run_paper, run_replay
 
-    (run_paper if arguments.paper else run_replay)(arguments, Sweep(**options))
+    (run_paper if arguments.paper else run_replay)(arguments, options)
 
 
 def main() -> None:
@@ -57,7 +59,7 @@ def main() -> None:
     add("--study", default="", metavar="FILE", help="with --from, the file of a study that is your own")
     add_sweep_flags(parser)
     arguments = parser.parse_args()
-    run_command(lambda: reproduce(arguments), RESUMABLE)
+    run_command(lambda: reproduce(arguments), RESUMABLE, debug=arguments.debug)
 
 
 if __name__ == "__main__":

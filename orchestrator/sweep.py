@@ -24,19 +24,20 @@ def list_studies(as_json: bool) -> None:
 
 def sweep(arguments: Namespace) -> None:
     find_study(arguments.study)  # a misspelt name is answered before torch loads
-    options = sweep_options(arguments, leave=("list",))
-    from orchestrator.api import Sweep
-    from orchestrator.cli.console import plain_console
-    from orchestrator.cli.progress import watching
-    from orchestrator.cli.summary import print_plans, print_result
+    options = sweep_options(arguments)
+    from orchestrator.display.console import plain_console
+    from orchestrator.display.progress import watching
+    from orchestrator.display.summary import print_plans, print_result
+    from orchestrator.search.execution import plan_studies, run_study
+    from orchestrator.search.resolving import resolve
 
     if arguments.plan:
         with redirect_stdout(sys.stderr):
-            plan = Sweep(**options).plan()
-        print_plans([plan], as_json=arguments.json)
+            plans = plan_studies([resolve(options, dry=True)])
+        print_plans(plans, as_json=arguments.json)
         return
-    with watching(live=not arguments.local, as_json=arguments.json) as progress:
-        result = Sweep(**options).run(progress)
+    with watching(options, as_json=arguments.json) as progress:
+        result = run_study(resolve(options), progress)
     print_result(plain_console(stderr=arguments.json), result)
     if arguments.json:
         print(json.dumps(result.model_dump()))
@@ -49,7 +50,11 @@ def main() -> None:
     what.add_argument("--list", action="store_true", help="name every study")
     add_sweep_flags(parser)
     arguments = parser.parse_args()
-    run_command(lambda: list_studies(arguments.json) if arguments.list else sweep(arguments), RESUMABLE)
+    run_command(
+        lambda: list_studies(arguments.json) if arguments.list else sweep(arguments),
+        RESUMABLE,
+        debug=arguments.debug,
+    )
 
 
 if __name__ == "__main__":

@@ -12,18 +12,19 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from orchestrator.api import Sweep
 from orchestrator.core.artifacts import WEIGHTS, open_artifact, write_artifact
 from orchestrator.core.index import find_study
 from orchestrator.core.metrics import Metrics, Predictions, best_threshold, evaluate
+from orchestrator.core.options import Options
 from orchestrator.core.study import Situation, Study
 from orchestrator.data.arrays import array_file
 from orchestrator.runner import inputs
 from orchestrator.runner.feature_cache import load_features
-from orchestrator.runner.jobs import FeatureSet, JobResult, TrainJob
+from orchestrator.runner.jobs import FeatureSet, JobKind, JobResult, TrainJob
 from orchestrator.runner.keys import FEATURES
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.worker import run_pack
+from orchestrator.search.resolving import resolve
 from orchestrator.training.checkpoint import Checkpoint
 from orchestrator.training.context import Context
 from orchestrator.training.device import Lane, default_device, reseed
@@ -51,10 +52,10 @@ class Conformance:
     def __init__(self, study: Source, workspace: str | Path, set: Mapping[str, Any] | None = None) -> None:
         source = find_study(str(study)).load() if isinstance(study, str | Path) else study
         made = source(Situation("demo", frozen=True, has_domains=True)) if callable(source) else source
-        sweep = Sweep(replace(made, dataset="demo"), frozen=True, folds=[FOLD], set=set or {})
-        self._design = replace(sweep, workspace=workspace, on_code_change="recompute").design()
-        self._store, self._device = self._design.store, default_device()
-        self._split = self._design.folds[0].final
+        options = Options(replace(made, dataset="demo"), frozen=True, folds=[FOLD], set=set or {})
+        self._study = resolve(replace(options, workspace=workspace, on_code_change="recompute"))
+        self._store, self._device = self._study.store, default_device()
+        self._split = self._study.folds[0].final
         self._store.create()
 
     def check_all(self, times_chance: float = TIMES_CHANCE) -> None:
@@ -115,13 +116,12 @@ class Conformance:
     @cached_property
     def _trained(self) -> TrainJob:
         """The whole chain, with every stage's result in the workspace."""
-        job = self._design.final_job(self._design.folds[0], {}, seed=0)
-        scheduler = Scheduler(self._store, [self._design.keys], lambda status: None, lambda job: None)
-        ticket = scheduler.tasks.start(scheduler.obtain(job))
-        scheduler.tasks.advance()
-        while pack := scheduler.take(on_images=False, limit=1):
-            scheduler.finish(pack, run_pack(self._store, [pack[0].job], self._device))
-        _require_complete(ticket.value)
+        job = self._study.final_job(self._study.folds[0], {}, seed=0)
+        scheduler = Scheduler(self._store, [self._study.keys])
+        while (result := scheduler.result(job)) is None:
+            pack = scheduler.take(JobKind.FEATURES, limit=1)
+            scheduler.finish(pack, run_pack(self._store, pack, self._device))
+        _require_complete(result)
         return job
 
     @property
@@ -212,7 +212,7 @@ def _brief(stage: Learner) -> Learner:
 
 
 def _variant(job: TrainJob, suffix: str, **changes: Any) -> TrainJob:
-    """The job with its last link changed, under a key that no study uses."""
+    """The job with its last stage changed, under a key that no study uses."""
     last = replace(job.chain[-1], key=f"{job.key}-{suffix}", **changes)
     return replace(job, chain=(*job.chain[:-1], last))
 

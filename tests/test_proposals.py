@@ -3,10 +3,10 @@ import statistics
 import optuna
 from hypothesis import given
 from hypothesis import strategies as st
+from orchestrator.search.proposals import BEST_SHOWN, KNOWN_SHOWN, PENDING_SHOWN, Proposer, known_results
 
 from orchestrator.core.records import Run
 from orchestrator.core.space import uniform
-from orchestrator.search.proposals import BEST_SHOWN, KNOWN_SHOWN, PENDING_SHOWN, Proposer, known_results
 from orchestrator.search.pruning import Medians
 
 SPACE = {"a.x": uniform(-1, 1), "a.y": uniform(-1, 1)}

@@ -1,1 +1,1 @@
-"""What the commands share: flags, progress and summaries."""
+"""What the commands share: their flags, and how they end."""

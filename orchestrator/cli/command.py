@@ -3,9 +3,11 @@
 import atexit
 import io
 import os
+import pdb
 import select
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -17,7 +19,10 @@ RESUMABLE = "Stopped. Finished work is stored: run the same command again to con
 OUTPUT_DESCRIPTORS = (1, 2)
 
 
-def run_command(action: Callable[[], None], if_interrupted: str = "Stopped.") -> NoReturn:
+def run_command(
+    action: Callable[[], None], if_interrupted: str = "Stopped.", *, debug: bool = False
+) -> NoReturn:
+    """With `debug`, an unexpected exception opens Python's debugger where it was raised, on a terminal."""
     received = signal.SIGINT.value
 
     def interrupt(number: int, _: object) -> None:
@@ -40,6 +45,13 @@ def run_command(action: Callable[[], None], if_interrupted: str = "Stopped.") ->
         if not _closed_outputs():
             raise  # it came from a socket or a child process, and is a real fault
         sys.exit(128 + signal.SIGPIPE)
+    except Exception:
+        if not (debug and sys.stdin.isatty()):
+            raise
+        traceback.print_exc()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        pdb.post_mortem()
+        sys.exit(1)
     sys.exit(0)
 
 

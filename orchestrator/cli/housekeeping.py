@@ -6,7 +6,7 @@ from rich import box
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from orchestrator.cli.console import plain_console
+from orchestrator.display.console import plain_console
 from orchestrator.housekeeping.cleaning import Leftover
 from orchestrator.housekeeping.inventory import Inventory, StudySummary
 

@@ -9,47 +9,49 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from orchestrator.api import Sweep
-from orchestrator.cli.console import plain_console
-from orchestrator.cli.progress import watching
-from orchestrator.cli.summary import print_opener, print_plans, print_result, scores_table
-from orchestrator.core.errors import UserError
+from orchestrator.core.errors import SweepFailed, UserError
+from orchestrator.core.options import Options
 from orchestrator.core.papers import find_paper
 from orchestrator.core.records import Result
 from orchestrator.core.store import Store
+from orchestrator.display.console import plain_console
+from orchestrator.display.progress import watching
+from orchestrator.display.summary import print_opener, print_plans, print_result, scores_table
 from orchestrator.reports.build import check_paper_report, write_report
 from orchestrator.reports.folder import ReportFolder
-from orchestrator.reproduction.paper import Selection, design_rows
-from orchestrator.reproduction.replay import compare, design_replay, read_replay
-from orchestrator.runner.scheduler import SweepFailed
+from orchestrator.reproduction.paper import Selection, resolve_rows
+from orchestrator.reproduction.replay import compare, read_replay, resolve_replay
+from orchestrator.search.execution import plan_studies, run_studies
 from orchestrator.search.resolved import ResolvedStudy
 
 
-def _run(sweep: Sweep, designs: Sequence[ResolvedStudy], as_json: bool) -> list[Result | SweepFailed]:
-    with watching(live=not sweep.local, as_json=as_json) as progress:
-        return sweep.run_all(designs, progress)
+def _run(options: Options, resolved: Sequence[ResolvedStudy], as_json: bool) -> list[Result | SweepFailed]:
+    with watching(options, as_json=as_json) as progress:
+        return run_studies(resolved, progress)
 
 
-def _report_folder(arguments: Namespace, sweep: Sweep) -> Path:
+def _report_folder(arguments: Namespace, options: Options) -> Path:
     if arguments.out:
         return Path(arguments.out).expanduser()
-    return ReportFolder.first_free(Store(sweep.workspace).local_folder / "reports" / arguments.paper).path
+    return ReportFolder.first_free(Store(options.workspace).local_folder / "reports" / arguments.paper).path
 
 
-def run_paper(arguments: Namespace, sweep: Sweep) -> None:
-    out = _report_folder(arguments, sweep)
+def run_paper(arguments: Namespace, options: Options) -> None:
+    out = _report_folder(arguments, options)
     check_paper_report(out, arguments.paper, arguments.table)
     selection = Selection(find_paper(arguments.paper), arguments.table, arguments.rows, arguments.datasets)
-    designs, skipped = design_rows(selection, sweep, dry=arguments.plan)
+    resolved, skipped = resolve_rows(selection, options, dry=arguments.plan)
     for reason in skipped.values():
         plain_console(stderr=True).print(f"Left out: {reason}")
     if arguments.plan:
-        print_plans(sweep.plan_all(designs), as_json=arguments.json, many=True)
+        print_plans(plan_studies(resolved), as_json=arguments.json, many=True)
         return
-    ended = dict(zip((design.name for design in designs), _run(sweep, designs, arguments.json), strict=True))
+    ended = dict(
+        zip((study.name for study in resolved), _run(options, resolved, arguments.json), strict=True)
+    )
     results = {name: each for name, each in ended.items() if isinstance(each, Result)}
     failed = {name: str(each) for name, each in ended.items() if name not in results}
-    store, console = designs[0].store, plain_console(stderr=arguments.json)
+    store, console = resolved[0].store, plain_console(stderr=arguments.json)
     files: list[Path] = []
     problems = [f"{name}: {error}" for name, error in failed.items()]
     if results:
@@ -57,7 +59,7 @@ def run_paper(arguments: Namespace, sweep: Sweep) -> None:
         console.print(
             scores_table("study", [(name, r.seeds, r.test, r.interval) for name, r in results.items()])
         )
-        folders = [design.folder for design in designs if design.name in results]
+        folders = [study.folder for study in resolved if study.name in results]
         for folder in folders:
             result, standing = results[folder.name], folder.result()
             if failures := result.training_trials["failed"]:
@@ -80,16 +82,16 @@ def run_paper(arguments: Namespace, sweep: Sweep) -> None:
         raise (SweepFailed if failed else UserError)("\n".join(problems))
 
 
-def run_replay(arguments: Namespace, sweep: Sweep) -> None:
-    replay = read_replay(arguments.source, Store(sweep.workspace))
-    design = design_replay(replay, sweep, dry=arguments.plan)
+def run_replay(arguments: Namespace, options: Options) -> None:
+    replay = read_replay(arguments.source, Store(options.workspace))
+    study = resolve_replay(replay, options, dry=arguments.plan)
     if arguments.plan:
-        print_plans(sweep.plan_all([design]), as_json=arguments.json)
+        print_plans(plan_studies([study]), as_json=arguments.json)
         return
-    (result,) = _run(sweep, [design], arguments.json)
+    (result,) = _run(options, [study], arguments.json)
     if isinstance(result, SweepFailed):
         raise result
-    comparison, console = compare(replay, design, result), plain_console(stderr=arguments.json)
+    comparison, console = compare(replay, study, result), plain_console(stderr=arguments.json)
     print_result(console, result)
     table = Table("fold", "score", "before", "now", "change", box=box.SIMPLE_HEAD, pad_edge=False)
     for fold, before in comparison.before.items():

@@ -1,6 +1,7 @@
 """Where jobs run: in this process, or on Ray."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol, TypeVar
 
 import torch
@@ -9,6 +10,8 @@ from orchestrator.cluster.resources import Hardware, Node, Resources
 from orchestrator.core.errors import UserError
 from orchestrator.core.machine import usable_cores
 from orchestrator.core.store import Store
+from orchestrator.runner.debugging import is_under_debugger
+from orchestrator.runner.jobs import JobKind
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.watchdog import Watchdog
 from orchestrator.runner.worker import run_pack
@@ -26,7 +29,7 @@ class Compute(Protocol):
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
         """Run `function` once, on a worker like those of `share`."""
 
-    def drain(self, scheduler: Scheduler, on_images: bool, resources: Resources) -> None:
+    def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
         """Run jobs of one kind until none is waiting or running."""
 
 
@@ -46,7 +49,8 @@ def call_here(function: Callable[[torch.device], T], resources: Resources) -> T:
 class InProcess:
     """No Ray and one process, so that a debugger works."""
 
-    def __init__(self, workers: int | None) -> None:
+    def __init__(self, workers: int | None, *, debug: bool) -> None:
+        self._debug = debug or is_under_debugger()
         if workers not in (None, 1):
             raise UserError(f"--local is one process, so it cannot have --workers {workers}.")
 
@@ -60,9 +64,10 @@ class InProcess:
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
         return call_here(function, resources)
 
-    def drain(self, scheduler: Scheduler, on_images: bool, resources: Resources) -> None:
-        watchdog = Watchdog(scheduler.store, scheduler.stall_seconds, scheduler.report_stall)
+    def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
+        store, device = scheduler.store, default_device()
+        watchdog = Watchdog(store, scheduler.stall_seconds, scheduler.report_stall)
+        run = partial(run_pack, store, watchdog=watchdog, on_report=scheduler.report, debug=self._debug)
         with threads(resources.cpus):
-            while pack := scheduler.take(on_images, resources.pack):
-                jobs = [entry.job for entry in pack]
-                scheduler.finish(pack, run_pack(scheduler.store, jobs, default_device(), watchdog))
+            while pack := scheduler.take(kind, resources.pack):
+                scheduler.finish(pack, run(pack, device))

@@ -19,6 +19,7 @@ from orchestrator.cluster.compute import call_here, this_machine
 from orchestrator.cluster.resources import Hardware, Resources
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store, redact, writing
+from orchestrator.runner.jobs import JobKind
 from orchestrator.runner.scheduler import Scheduler
 
 T = TypeVar("T")
@@ -60,11 +61,11 @@ class OnRay:
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
         return call_here(function, resources)
 
-    def drain(self, scheduler: Scheduler, on_images: bool, resources: Resources) -> None:
+    def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
         scratch = self.start()
         from orchestrator.cluster.tune import run_on_tune
 
-        run_on_tune(scheduler, on_images, resources, scratch)
+        run_on_tune(scheduler, kind, resources, scratch)
 
     def start(self) -> Path:
         """Connects, once. Gives a folder for the files of Tune and Train, which nothing reads again."""

@@ -26,7 +26,7 @@ from orchestrator.cluster.tune import loss_of
 from orchestrator.core.store import Store
 from orchestrator.runner.jobs import Job, JobResult
 from orchestrator.runner.watchdog import Watchdog
-from orchestrator.runner.worker import outcome_of, run_pack
+from orchestrator.runner.worker import result_of_error, run_pack
 
 Rendezvous = str | tuple[str, int]  # a file, or an address and port
 _listening: list[dist.TCPStore] = []
@@ -99,11 +99,13 @@ def _work(config: dict[str, Parcel]) -> list[JobResult]:
     torch.set_num_threads(max(resources.cpus, 1))
     torch.backends.cudnn.benchmark = True
     try:
-        return [run_pack(store, [job], get_device(), Watchdog(store, stall_seconds))[0] for job in jobs]
+        return [
+            run_pack(store, [job], get_device(), watchdog=Watchdog(store, stall_seconds))[0] for job in jobs
+        ]
     except Exception as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error):  # a peer is gone
             raise
-        raise StageError(outcome_of(error, crowded=len(jobs) > 1)) from None
+        raise StageError(result_of_error(error, crowded=len(jobs) > 1)) from None
 
 
 def run_on_train(

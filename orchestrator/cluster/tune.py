@@ -17,8 +17,8 @@ from ray.util.placement_group import PlacementGroup
 
 from orchestrator.cluster.parcel import Parcel, refuse_other_code
 from orchestrator.cluster.resources import Resources
-from orchestrator.runner.jobs import JobResult
-from orchestrator.runner.scheduler import Entry, Scheduler
+from orchestrator.runner.jobs import Job, JobKind, JobResult
+from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.watchdog import SHARE_BEFORE_REPORT, Watchdog
 from orchestrator.runner.worker import run_pack
 from orchestrator.training.device import default_device
@@ -32,7 +32,7 @@ class PackRunner(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         store, jobs, resources, scratch, stall_seconds = self.config["pack"].open()
-        if jobs[0].on_images:
+        if jobs[0].kind is JobKind.IMAGES:
             from orchestrator.cluster.train import run_on_train
 
             outcomes = run_on_train(store, jobs, resources, scratch, stall_seconds)
@@ -40,7 +40,7 @@ class PackRunner(tune.Trainable):
             outcomes = [refusal] * len(jobs)
         else:
             torch.set_num_threads(max(resources.cpus, 1))
-            outcomes = run_pack(store, jobs, default_device(), Watchdog(store, stall_seconds))
+            outcomes = run_pack(store, jobs, default_device(), watchdog=Watchdog(store, stall_seconds))
         return {"outcomes": Parcel(outcomes), "done": True}
 
 
@@ -60,15 +60,15 @@ def _release_orphans() -> None:
 class _Dispatcher(Searcher):
     """Feeds Tune from the scheduler. It has no state worth saving: a sweep resumes from the store."""
 
-    def __init__(self, scheduler: Scheduler, on_images: bool, resources: Resources, scratch: Path) -> None:
+    def __init__(self, scheduler: Scheduler, kind: JobKind, resources: Resources, scratch: Path) -> None:
         super().__init__()
-        self._scheduler, self._on_images, self._share, self._scratch = (
+        self._scheduler, self._kind, self._share, self._scratch = (
             scheduler,
-            on_images,
+            kind,
             resources,
             scratch,
         )
-        self._running: dict[str, list[Entry]] = {}
+        self._running: dict[str, list[Job]] = {}
         self._started: dict[str, float] = {}
         self._finished: list[tuple[str, list[JobResult]]] = []
         self._next_look = 0.0
@@ -78,12 +78,12 @@ class _Dispatcher(Searcher):
         scheduler, resources = self._scheduler, self._share
         free = max(resources.slots - len(self._running), 1)
         pack = scheduler.take(
-            self._on_images, min(resources.pack, math.ceil(scheduler.waiting(self._on_images) / free))
+            self._kind, min(resources.pack, math.ceil(scheduler.waiting(self._kind) / free))
         )
         if not pack:
             return None if self._running else Searcher.FINISHED
         self._running[trial_id], self._started[trial_id] = pack, time.monotonic()
-        jobs = [entry.job for entry in pack]
+        jobs = pack
         return {"pack": Parcel((scheduler.store, jobs, resources, self._scratch, scheduler.stall_seconds))}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -113,7 +113,7 @@ class _Dispatcher(Searcher):
             if time.monotonic() >= self._next_look:
                 _release_orphans()
                 self._look_for_stalls()
-                if self._on_images:
+                if self._kind is JobKind.IMAGES:
                     self._scheduler.show_progress([pack[0] for pack in self._running.values()])
                 self._next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
         except Exception as error:
@@ -143,16 +143,16 @@ def loss_of(error: str) -> JobResult:
     return JobResult("evicted" if node_is_gone else "lost", error=error)
 
 
-def _resources(on_images: bool, resources: Resources) -> dict[str, Any]:
-    if not on_images:
+def _resources(kind: JobKind, resources: Resources) -> dict[str, Any]:
+    if kind is JobKind.FEATURES:
         return {"cpu": resources.cpus, "gpu": resources.gpus}
     # Tune does not count Train's workers, so the trial that starts them must leave them every core.
     # It stays beside the driver, where it sees the scratch folder and outlives pre-empted workers.
     return {"cpu": 0, "custom_resources": {f"node:{ray.util.get_node_ip_address()}": 0.001}}
 
 
-def run_on_tune(scheduler: Scheduler, on_images: bool, resources: Resources, scratch: Path) -> None:
-    dispatcher = _Dispatcher(scheduler, on_images, resources, scratch)
+def run_on_tune(scheduler: Scheduler, kind: JobKind, resources: Resources, scratch: Path) -> None:
+    dispatcher = _Dispatcher(scheduler, kind, resources, scratch)
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(resources.slots)
     try:
         # Not Tuner, which pickles its searcher and callbacks for a restore that we never use.
@@ -162,7 +162,7 @@ def run_on_tune(scheduler: Scheduler, on_images: bool, resources: Resources, scr
             storage_path=str(scratch),
             search_alg=dispatcher,
             callbacks=[_Results(dispatcher)],
-            resources_per_trial=_resources(on_images, resources),
+            resources_per_trial=_resources(kind, resources),
             num_samples=-1,
             max_concurrent_trials=resources.slots,
             reuse_actors=True,

@@ -12,6 +12,14 @@ class UserError(Exception):
     exit_status = 2
 
 
+class SweepFailed(UserError):
+    """Work that a study cannot do without has failed. Other studies of the same job go on."""
+
+    def __init__(self, message: str, exit_status: int = 1) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
+
+
 class Inapplicable(UserError):
     """A method cannot run on this data, or in this way."""
 

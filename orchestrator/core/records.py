@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from orchestrator.core.budget import Budget, State
 from orchestrator.core.hashing import digest
 from orchestrator.core.metrics import Metrics
+from orchestrator.core.ranges import from_first_release
 from orchestrator.core.store import Store, slug
 
 Curve = list[dict[str, float]]  # an entry a report: "step", losses, and in a search the validation metrics
@@ -147,7 +148,11 @@ class StudyFolder:
         return (cls(store, name, version) for _, name, version in sorted(found))
 
     def read(self, name: str) -> Any:
-        return self.store.read_json(f"{self.path}/{name}.json")
+        stored = self.store.read_json(f"{self.path}/{name}.json")
+        if name == "study" and stored:
+            entries = stored["definition"]
+            entries |= {key: from_first_release(entries[key]) for key in entries if " in round " in key}
+        return stored
 
     def write(self, name: str, value: Any) -> None:
         self.store.write_json(f"{self.path}/{name}.json", value)

@@ -1,66 +1,103 @@
-"""The ranges that a round searches."""
+"""The values that a round may give a field. They are Optuna's distributions, and any of those will do."""
 
-from dataclasses import dataclass
+import json
+import math
+from collections.abc import Sequence
 from typing import Any
 
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
 from orchestrator.core.errors import UserError
+from orchestrator.core.ranges import ANY_THRESHOLD, choices_text, range_text
+
+Distribution = BaseDistribution
+ANY_VALUE = FloatDistribution(-math.inf, math.inf)  # for a threshold, whose range is that of the scores
+FORMS = "LOW:HIGH, log:LOW:HIGH, int:LOW:HIGH, logint:LOW:HIGH, or a list such as 256,1024"
 
 
-@dataclass(frozen=True)
-class Range:
-    """Numbers from `low` to `high`, both included."""
-
-    low: float
-    high: float
-    log: bool = False
-    whole: bool = False
-
-    def __post_init__(self) -> None:
-        if not self.low <= self.high or (self.log and self.low <= 0):
-            raise UserError(f"{self} is not a range: low must not exceed high, and be above 0 on a log scale")
-
-    def __contains__(self, value: Any) -> bool:
-        return isinstance(value, int | float) and self.low <= value <= self.high
-
-    def __str__(self) -> str:
-        return f"{self.low:g} to {self.high:g}" + " (log)" * self.log + " (whole)" * self.whole
-
-    @property
-    def examples(self) -> tuple[Any, ...]:
-        return self.low, self.high
+def uniform(low: float, high: float) -> Distribution:
+    """Any number from `low` to `high`."""
+    return _range(low, high, log=False, whole=False)
 
 
-@dataclass(frozen=True)
-class Choice:
+def log_uniform(low: float, high: float) -> Distribution:
+    """The same on a log scale, for rates and weights whose order of magnitude is unknown."""
+    return _range(low, high, log=True, whole=False)
+
+
+def integer(low: int, high: int, *, log: bool = False) -> Distribution:
+    """A whole number from `low` to `high`, both included."""
+    return _range(low, high, log=log, whole=True)
+
+
+def choice(*values: Any) -> Distribution:
     """One of a few numbers, strings or booleans."""
-
-    examples: tuple[Any, ...]
-
-    def __post_init__(self) -> None:
-        if not self.examples:
-            raise UserError("A choice needs at least one value")
-
-    def __contains__(self, value: Any) -> bool:
-        return value in self.examples
-
-    def __str__(self) -> str:
-        return " | ".join(map(str, self.examples))
+    if not values:
+        raise UserError("A choice needs at least one value")
+    return CategoricalDistribution(values)
 
 
-Distribution = Range | Choice
+def _range(low: float, high: float, step: float | None = None, *, log: bool, whole: bool) -> Distribution:
+    numbers = (low, high, step or 0)
+    try:
+        if not all(map(math.isfinite, numbers)) or (whole and any(number % 1 for number in numbers)):
+            raise ValueError("its numbers must be whole" if whole else "its numbers must be finite")
+        if whole:
+            return IntDistribution(int(low), int(high), log=log, step=int(step or 1))
+        return FloatDistribution(low, high, log=log, step=step)
+    except ValueError as error:
+        raise UserError(f"{low:g} to {high:g} is not a range: {error}") from None
 
 
-def uniform(low: float, high: float) -> Range:
-    return Range(low, high)
+def to_text(values: Distribution) -> str:
+    if isinstance(values, CategoricalDistribution):
+        return choices_text(values.choices)
+    assert isinstance(values, FloatDistribution | IntDistribution)
+    whole = isinstance(values, IntDistribution)
+    step = None if whole and values.step == 1 else values.step
+    return range_text(values.low, values.high, log=values.log, whole=whole, step=step)
 
 
-def log_uniform(low: float, high: float) -> Range:
-    return Range(low, high, log=True)
+def from_text(text: str) -> Distribution:
+    """The reverse of `to_text`. It also takes a list without brackets, whose values stay text."""
+    text = text.strip()
+    if text == ANY_THRESHOLD:
+        return ANY_VALUE
+    try:
+        if text.startswith("["):
+            return choice(*json.loads(text))
+        if ":" not in text:
+            return choice(*filter(None, map(str.strip, text.split(","))))
+        parts = [part.strip().lower() for part in text.split(":")]
+        kind = parts.pop(0) if parts[0] in ("uniform", "log", "int", "logint") else ""
+        return _range(*map(float, parts), log=kind.startswith("log"), whole=kind.endswith("int"))
+    except (ValueError, TypeError):
+        raise UserError(f"{text!r} is not a range. Give {FORMS}.") from None
 
 
-def integer(low: int, high: int, *, log: bool = False) -> Range:
-    return Range(low, high, log=log, whole=True)
+def examples(values: Distribution) -> Sequence[Any]:
+    """All of a choice's values, or a range's two ends."""
+    if isinstance(values, CategoricalDistribution):
+        return values.choices
+    assert isinstance(values, FloatDistribution | IntDistribution)
+    return values.low, values.high
 
 
-def choice(*values: Any) -> Choice:
-    return Choice(values)
+def contains(values: Distribution, value: Any) -> bool:
+    if isinstance(values, CategoricalDistribution):
+        return value in values.choices
+    assert isinstance(values, FloatDistribution | IntDistribution)
+    if not isinstance(value, int | float) or not values.low <= value <= values.high:
+        return False
+    steps = (value - values.low) / values.step if values.step else 0
+    return math.isclose(steps, round(steps), abs_tol=1e-8)
+
+
+def size(values: Distribution) -> float:
+    """How many different values there are. A range without a step has infinitely many."""
+    if isinstance(values, CategoricalDistribution):
+        return sum(value not in values.choices[:place] for place, value in enumerate(values.choices))
+    assert isinstance(values, FloatDistribution | IntDistribution)
+    if values.single():
+        return 1
+    return round((values.high - values.low) / values.step) + 1 if values.step else math.inf

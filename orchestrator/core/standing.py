@@ -6,11 +6,13 @@ do not cover each other, so both are kept. The one with the most trials comes fi
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from orchestrator.core.budget import Budget, Trials
 from orchestrator.core.metrics import Metrics, interval, mean_metrics
 from orchestrator.core.records import FoldResult, Run, StudyFolder, round_names, round_series, shared_stages
-from orchestrator.core.study import Params
+
+Params = dict[str, Any]
 
 
 def standing_results(folder: StudyFolder, fold: str) -> list[FoldResult]:

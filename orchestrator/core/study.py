@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from optuna.distributions import CategoricalDistribution, FloatDistribution
+from optuna.samplers import BaseSampler
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.core.errors import UserError
-from orchestrator.core.space import Distribution
+from orchestrator.core.space import Distribution, choice, from_text, integer
 from orchestrator.core.spelling import find_setting
 from orchestrator.core.stage import Stage
 
@@ -88,14 +90,15 @@ class Study:
     seeds: int = 3
     seed: int = 0  # of the search
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    sampler: str | BaseSampler = "tpe"
+    pruner: str = "median"
 
     def fix(self, assignments: Mapping[str, Any]) -> "Study":
         """The study with these fields set, and taken out of the search."""
         params: Params = {}
         for path, value in assignments.items():
             name = self.method.resolve(path)
-            stage, key = name.split(".")
-            parsed = _parsed(value, type(self.method.stages[stage]).model_fields[key].annotation)
+            parsed = self._parsed(name, value)
             if params.setdefault(name, parsed) != parsed:
                 raise UserError(f"{name} is set twice, to different values")
         method = self.method.with_params(params)
@@ -107,13 +110,64 @@ class Study:
         fixed = {**self.fixed, **{path: settings[path] for path in params}}
         return replace(self, method=method, rounds=rounds, fixed=fixed)
 
+    def search(self, ranges: Mapping[str, Any]) -> "Study":
+        """The study with these fields searched, each over a distribution, a list of values, or its text."""
+        rounds, order = list(self.rounds), list(self.method.stages)
+
+        def stages_of(round_: Round) -> set[int]:
+            return {order.index(self.method.resolve(path).split(".")[0]) for path in round_.space}
+
+        for path, values in ranges.items():
+            name = self.method.resolve(path)
+            stage = name.split(".")[0]
+            # The round that has the field, or else the one for its stage, or else a new one in its place.
+            homes = [index for index, each in enumerate(rounds) if name in each.space]
+            homes += [index for index, each in enumerate(rounds) if order.index(stage) in stages_of(each)]
+            homes += [index for index, each in enumerate(rounds) if each.name == stage]
+            if not homes:
+                later = [
+                    i for i, each in enumerate(rounds) if min(stages_of(each), default=0) > order.index(stage)
+                ]
+                homes = [min(later, default=len(rounds))]
+                rounds.insert(homes[0], Round(stage, {}))
+            home = rounds[homes[0]]
+            rounds[homes[0]] = replace(home, space={**home.space, name: self._distribution(name, values)})
+        fixed = {
+            path: value for path, value in self.fixed.items() if not any(path in r.space for r in rounds)
+        }
+        return replace(self, rounds=rounds, fixed=fixed)
+
+    def _distribution(self, name: str, values: Any) -> Distribution:
+        """Listed values are given the field's type, and a field of whole numbers gets a range of them."""
+        if isinstance(values, list | tuple | range):
+            values = choice(*values)
+        elif isinstance(values, str):
+            values = from_text(values)
+        if isinstance(values, CategoricalDistribution):
+            methods = (self.method.with_params({name: self._parsed(name, each)}) for each in values.choices)
+            return choice(*(method.settings()[name] for method in methods))
+        if isinstance(values, FloatDistribution) and not _accepts(self._annotation(name), 0.5):
+            if values.low % 1 or values.high % 1:
+                raise UserError(f"{name} takes whole numbers, so the ends of its range must be whole.")
+            return integer(int(values.low), int(values.high), log=values.log)
+        if not isinstance(values, Distribution):
+            raise UserError(f"The range of {name} must be a distribution, a list or text, not {values!r}.")
+        return values
+
+    def _parsed(self, name: str, value: Any) -> Any:
+        return _parsed(value, self._annotation(name))
+
+    def _annotation(self, name: str) -> Any:
+        stage, key = name.split(".")
+        return type(self.method.stages[stage]).model_fields[key].annotation
+
 
 def _parsed(value: Any, annotation: Any) -> Any:
     """Pydantic reads numbers and booleans from text; None and lists are left to us."""
     if not isinstance(value, str):
         return value
     text = value.strip()
-    if text.lower() in ("none", "null") and _allows_none(annotation):
+    if text.lower() in ("none", "null") and _accepts(annotation, None):  # elsewhere it is a word
         return None
     try:
         return json.loads(text) if text.startswith("[") else text
@@ -121,10 +175,9 @@ def _parsed(value: Any, annotation: Any) -> Any:
         return text
 
 
-def _allows_none(annotation: Any) -> bool:
-    """Elsewhere "none" is a word, as in `augmentation=none`."""
+def _accepts(annotation: Any, value: object) -> bool:
     try:
-        TypeAdapter(annotation).validate_python(None)
+        TypeAdapter(annotation).validate_python(value)
     except ValidationError:
         return False
     return True

@@ -96,6 +96,10 @@ def _differences(study: StoredStudy, headline: StoredStudy, versions: Sequence[S
         words.append(f"chosen by {study.objective}")
     if study.search_seed != headline.search_seed:
         words.append(f"search seed {study.search_seed}")
+    for part, usual in {"sampler": "tpe", "pruner": "median"}.items():
+        own, other = (each.header["definition"].get(part, usual) for each in (study, headline))
+        if own != other:
+            words.append(f"{part} {own}")
     if study.file and headline.file and study.file != headline.file:
         words.append(f"from {PurePath(*PurePath(study.file).parts[-2:])}")
     shown = [f"{path}={_show(value)}" for path, value in settings.items()]

@@ -44,6 +44,7 @@ def precedence(study: StoredStudy) -> tuple[object, ...]:
         study.shrunk is not False,
         len(study.fixed),
         study.objective_overridden,
+        study.header.get("search_overridden", False),
         not study.fine_tuned,
         -len(budgets),
         -sum(budget.training.total for budget in budgets),

@@ -1,16 +1,16 @@
 """The rows of a paper's tables, as studies."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
-from orchestrator.api import Sweep
 from orchestrator.core.errors import Inapplicable, UserError, unknown
 from orchestrator.core.index import catalogue
+from orchestrator.core.options import Options
 from orchestrator.core.papers import Paper
+from orchestrator.core.study import Method
 from orchestrator.data.opening import DatasetCache
 from orchestrator.search.resolved import ResolvedStudy
+from orchestrator.search.resolving import draft, resolve
 
 
 @dataclass(frozen=True)
@@ -53,35 +53,34 @@ class Selection:
         return list(dict.fromkeys(names))
 
 
-def design_rows(
-    selection: Selection, options: Sweep, *, dry: bool
+def resolve_rows(
+    selection: Selection, options: Options, *, dry: bool
 ) -> tuple[list[ResolvedStudy], dict[str, str]]:
-    """The rows that apply, and why the others do not. `options.set` reaches the rows that have the field."""
+    """The rows that apply, and why the others do not. --set and --search reach those that have the field."""
     names = selection.studies(on_given_data=options.data is not None)
-    settings = {name: _own_settings(name, options) for name in names}
-    for path in options.set:
-        if not any(path in own for own in settings.values()):
+    methods = {name: draft(replace(options, study=name, set={}, search={})).method for name in names}
+    for path in [*options.set, *options.search]:
+        if not any(_has(method, path) for method in methods.values()):
             # It raises, with hints from the paper's own method if that is among the rows.
             own_method = [name for name in names if name.split("_")[0] == selection.paper.method]
-            replace(options, study=min(own_method or names, key=len), set={}).draft().method.resolve(path)
-    datasets, designs, skipped = DatasetCache(), [], {}
-    for name in names:
+            methods[min(own_method or names, key=len)].resolve(path)
+    datasets, studies, skipped = DatasetCache(), [], {}
+    for name, method in methods.items():
+        fixed = {path: value for path, value in options.set.items() if _has(method, path)}
+        search = {path: values for path, values in options.search.items() if _has(method, path)}
         try:
-            designs.append(
-                replace(options, study=name, set=settings[name]).design(dry=dry, datasets=datasets)
-            )
+            row = replace(options, study=name, set=fixed, search=search)
+            studies.append(resolve(row, dry=dry, datasets=datasets))
         except Inapplicable as reason:
             skipped[name] = str(reason)
-    if not designs:
+    if not studies:
         raise UserError("\n".join(skipped.values()))
-    return designs, skipped
+    return studies, skipped
 
 
-def _own_settings(name: str, options: Sweep) -> dict[str, Any]:
-    study = replace(options, study=name, set={}).draft()
-    own = {}
-    for path, value in options.set.items():
-        with suppress(UserError):
-            study.method.resolve(path)
-            own[path] = value
-    return own
+def _has(method: Method, path: str) -> bool:
+    try:
+        method.resolve(path)
+    except UserError:
+        return False
+    return True

@@ -8,12 +8,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.api import Sweep
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.metrics import Metrics, mean_metrics
+from orchestrator.core.options import Options
 from orchestrator.core.records import Replay, Result
 from orchestrator.core.store import Store
 from orchestrator.search.resolved import ResolvedStudy
+from orchestrator.search.resolving import draft, resolve
 
 RUN_ID = re.compile(r"(?:runs:/)?([0-9a-f]{32})/?")
 MAX_FILE_BYTES = 50 << 20
@@ -43,7 +44,7 @@ def read_replay(source: str, store: Store) -> Replay:
     raise UserError(f"{source} is not the JSON result of a sweep ({cause}).")
 
 
-def design_replay(replay: Replay, options: Sweep, *, dry: bool) -> ResolvedStudy:
+def resolve_replay(replay: Replay, options: Options, *, dry: bool) -> ResolvedStudy:
     """`options` give the data, workspace and hardware, and may narrow the folds and seeds."""
     origin, folds = replay.origin, options.folds or list(replay.folds)
     for name in folds:
@@ -63,9 +64,9 @@ def design_replay(replay: Replay, options: Sweep, *, dry: bool) -> ResolvedStudy
         seeds=options.seeds or min(len(replay.folds[name].seeds) for name in folds),
     )
     # What the user sets wins over what is replayed, whichever way it is spelled.
-    method = sweep.draft().method
+    method = draft(sweep).method
     own = {method.resolve(path): value for path, value in options.set.items()}
-    design = replace(sweep, set={**origin.settings, **own}).design(dry=dry)
+    study = resolve(replace(sweep, set={**origin.settings, **own}), dry=dry)
     chosen = {
         name: {
             method.resolve(path): value
@@ -74,7 +75,7 @@ def design_replay(replay: Replay, options: Sweep, *, dry: bool) -> ResolvedStudy
         }
         for name in folds
     }
-    return replace(design, name=f"{design.name}_replay", chosen=chosen)
+    return replace(study, name=f"{study.name}_replay", chosen=chosen)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Comparison:
     differences: dict[str, tuple[Any, Any]]  # in data, code, versions and settings
 
 
-def compare(replay: Replay, design: ResolvedStudy, result: Result) -> Comparison:
+def compare(replay: Replay, study: ResolvedStudy, result: Result) -> Comparison:
     before, now = {}, {}
     for name, fold in result.folds.items():
         old, new = zip(*zip(replay.folds[name].seeds, fold.seeds, strict=False), strict=True)
@@ -95,8 +96,8 @@ def compare(replay: Replay, design: ResolvedStudy, result: Result) -> Comparison
         for key in dict.fromkeys([*first, *second]):
             if first.get(key) != second.get(key):
                 differences[f"{part}: {key}"] = first.get(key), second.get(key)
-    for name, stage in design.learners.items():
-        code = design.keys.code(stage)
+    for name, stage in study.learners.items():
+        code = study.keys.code(stage)
         if not code.revisions and code.was_released_as(replay.origin.code.get(name, "")):
             del differences[f"code: {name}"]  # the same code, in the digest of an earlier release
     return Comparison(before, now, differences)

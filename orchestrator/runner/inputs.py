@@ -47,7 +47,7 @@ def make_context(
     network: Callable[[], nn.Module],
     fill: Callable[[ResolvedStage, nn.Module], object],
 ) -> Context:
-    """The context of the last link. `fill` puts an earlier link's weights into its module."""
+    """The context of the chain's last stage. `fill` puts an earlier stage's weights into its module."""
     stage, names = chain[-1].stage, [resolved.name for resolved in chain]
     seen, unseen, labels, domains = (
         torch.tensor(array, device=device)

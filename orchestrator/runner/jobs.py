@@ -1,14 +1,23 @@
 """The units of work. A job names its inputs by key, so that any node that sees the workspace can run it."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any, Literal
 
 from orchestrator.core.code.identity import Code
 from orchestrator.core.records import Curve
 from orchestrator.training.stages import Extractor, Learner
 
 PART_ROWS = 1024  # of extracted features: part of the workspace format, and the unit of sharding
+
+
+class JobKind(StrEnum):
+    """What a job trains on. One on images runs under Ray Train; extracting features trains nothing."""
+
+    FEATURES = "features"
+    IMAGES = "images"
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,7 @@ class PruningLevels:
 
 @dataclass(frozen=True)
 class TrainJob:
-    """Run the last of `links`."""
+    """Fit or train the last stage of the `chain`."""
 
     chain: tuple[ResolvedStage, ...]
     split: str
@@ -75,6 +84,9 @@ class TrainJob:
     validate: bool  # a final run is scored once, at its end
     keep_weights: bool = True
     pruning: PruningLevels | None = None
+    # For people who look at Ray: the run that first asked for the job, and its searched settings.
+    title: str = field(default="", compare=False)
+    params: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def key(self) -> str:
@@ -85,8 +97,18 @@ class TrainJob:
         return self.chain[-1].name
 
     @property
-    def on_images(self) -> bool:
-        return self.chain[-1].stage.trains_on_images
+    def kind(self) -> JobKind:
+        return JobKind.IMAGES if self.chain[-1].stage.trains_on_images else JobKind.FEATURES
+
+    @property
+    def request(self) -> Hashable:
+        """Jobs with one key train alike, but may be pruned differently or keep different files."""
+        return self.key, self.keep_weights, self.pruning
+
+    def earlier_jobs(self) -> list["TrainJob"]:
+        """Those of the stages before its own, whose weights it reads."""
+        ends = range(1, len(self.chain))
+        return [replace(self, chain=self.chain[:end], keep_weights=True, pruning=None) for end in ends]
 
     @property
     def codes(self) -> list[Code]:
@@ -103,7 +125,11 @@ class ExtractJob:
     images: ImageSet
 
     name = "features"
-    on_images = False  # that is, it trains nothing on them and needs no process group
+    kind = JobKind.FEATURES
+
+    @property
+    def title(self) -> str:
+        return f"features, part {self.part + 1} of {len(self.features.parts)}"
 
     @property
     def key(self) -> str:

@@ -1,7 +1,6 @@
 """The keys of a method's stages on one data set, and the inputs that only the driver can provide."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -27,12 +26,7 @@ from orchestrator.training.stages import Extractor, Learner
 FEATURES = "features.npy"
 
 
-@dataclass(frozen=True)
-class Source:
-    """An artifact that is copied into the workspace, since workers cannot see the user's files."""
-
-    title: str
-    files: Callable[[], Iterable[tuple[str, Content]]]
+Files = Callable[[], Iterable[tuple[str, Content]]]
 
 
 class Keys:
@@ -42,13 +36,14 @@ class Keys:
         self, dataset: Dataset, backbone: Extractor | None, fingerprint: str, revisions: Revisions
     ) -> None:
         self.revisions = revisions
-        self.sources: dict[str, Source] = {}
+        # What the driver copies into the workspace, since workers cannot see the user's files; with titles.
+        self.inputs: dict[str, tuple[str, Files]] = {}
         self.images: ImageSet | None = None
         rows, shipped, images = len(dataset.labels), dataset.features, dataset.images
         if backbone is None:
             assert shipped
             self.frozen = FeatureSet(make_key("features", fingerprint), shipped.width, rows, weights=None)
-            self.sources[self.frozen.parts[0]] = Source(
+            self.inputs[self.frozen.parts[0]] = (
                 "Reading the features",
                 lambda: [(FEATURES, array_file((rows, shipped.width), shipped.blocks()))],
             )
@@ -62,19 +57,18 @@ class Keys:
         self.frozen = FeatureSet(
             make_key("features", self.images.key, weights), backbone.width(), rows, weights
         )
-        self.sources[weights] = Source(
-            f"Loading {backbone.describe()}", lambda: [(BACKBONE_WEIGHTS, _weights(backbone, identity))]
+        self.inputs[weights] = (
+            f"Loading {backbone.describe()}",
+            lambda: [(BACKBONE_WEIGHTS, _weights(backbone, identity))],
         )
-        self.sources[self.images.key] = Source(
-            "Resizing the images", lambda: shard_files(images, backbone.sizing)
-        )
+        self.inputs[self.images.key] = ("Resizing the images", lambda: shard_files(images, backbone.sizing))
 
     def code(self, stage: Stage) -> Code:
         return self.revisions.codes[type(stage)]
 
     def split_key(self, split: Split) -> str:
         key = f"split-{split.key}"
-        self.sources.setdefault(key, Source("Storing the split", lambda: [(SPLIT, _split_file(split))]))
+        self.inputs.setdefault(key, ("Storing the split", lambda: [(SPLIT, _split_file(split))]))
         return key
 
     def chain(

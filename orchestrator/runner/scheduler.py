@@ -1,148 +1,162 @@
-"""From wanted results to the jobs that are missing, each run once."""
+"""From the results that studies want to the jobs that are missing, each run once.
+
+Searches call `result`, which gives None until the job has ended. Whatever runs jobs calls `take`, `report`
+and `finish`. All of it happens on one thread, so the order of events is fixed.
+"""
 
 import itertools
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 from orchestrator.core.artifacts import WEIGHTS, find_artifact, write_artifact
-from orchestrator.core.defaults import STALL_MINUTES
-from orchestrator.core.errors import UserError
-from orchestrator.core.stage import Stage
+from orchestrator.core.errors import SweepFailed, UserError
+from orchestrator.core.options import STALL_MINUTES
+from orchestrator.core.records import Curve
 from orchestrator.core.store import StorageError, Store
-from orchestrator.runner.jobs import ExtractJob, FeatureSet, ImageSet, Job, JobResult, TrainJob
+from orchestrator.runner.jobs import ExtractJob, Job, JobKind, JobResult, TrainJob
 from orchestrator.runner.keys import Keys
-from orchestrator.runner.tasks import Routine, SweepFailed, Tasks, Ticket
 from orchestrator.runner.watchdog import Stall, forget_stall, read_stall
 from orchestrator.training.checkpoint import saved_progress
 
-MAX_LOSSES = 3  # of a job that ran alone, with no new checkpoint between them, before it counts as failed
-
-
-class InputFailed(SweepFailed):
-    """A backbone or the data could not be read, for a cause that the user can put right."""
-
-    exit_status = 2
+MAX_CRASHES = 3  # of a job that ran alone, with no new checkpoint between them, before it counts as failed
 
 
 @dataclass(eq=False)
-class Entry:
+class _Attempts:
+    """A job that is queued or running, and how its earlier attempts went."""
+
     job: Job
-    ticket: Ticket[JobResult]
-    alone: bool = False
-    losses: int = 0
-    progress: float = 0.0  # at its last loss
+    runs_alone: bool = False
+    crashes: int = 0
+    progress: float = 0.0  # that its checkpoint held at the last crash
+
+
+def _ignore(*_: object) -> None:
+    pass
 
 
 class Scheduler:
-    """Studies ask it for results, and whatever runs jobs takes packs from it and hands back outcomes."""
-
     def __init__(
         self,
         store: Store,
         keys: Sequence[Keys],
-        on_status: Callable[[str], None],
-        on_job: Callable[[Job], None],
+        *,
+        on_status: Callable[[str], None] = _ignore,
         on_warning: Callable[[str], None] = warnings.warn,
+        on_finished: Callable[[list[Job]], None] = _ignore,
         stall_seconds: float = STALL_MINUTES * 60,
     ) -> None:
-        self.store, self.tasks, self.stall_seconds = store, Tasks(), stall_seconds
-        self._on_warning = on_warning
-        self._reported: set[str] = set()
-        self._chains, self._on_status, self._on_job = keys, on_status, on_job
-        self._queues: dict[bool, list[Entry]] = {False: [], True: []}
-        self._started: dict[Hashable, Ticket[JobResult]] = {}
-        self._latest: dict[str, Ticket[JobResult]] = {}  # the last request for each key
-        self._provided: dict[str, SweepFailed | None] = {}  # the inputs asked for, with any failure
+        self.store, self.stall_seconds, self._keys = store, stall_seconds, keys
+        self._on_status, self._on_warning, self._on_finished = on_status, on_warning, on_finished
+        self._queues: dict[JobKind, list[_Attempts]] = {kind: [] for kind in JobKind}
+        self._active: dict[str, _Attempts] = {}  # queued or running, by key
+        self._results: dict[Hashable, JobResult] = {}  # by request
+        self._blocked: set[Hashable] = set()  # the requests that wait for an earlier stage or for features
+        self._watchers: dict[str, list[Callable[[Job, Curve], None]]] = {}
+        self._wants_features: set[str] = set()  # the keys of jobs on images that have asked for features
+        self._parts_left: dict[str, set[str]] = {}  # by the key of a set of features
+        self._extraction_failures: dict[str, JobResult] = {}
+        self._copied: dict[str, SweepFailed | None] = {}  # the inputs that were asked for, with any failure
+        self._stalled: set[str] = set()
 
-    def obtain(self, job: TrainJob) -> Routine[JobResult]:
-        """The outcome of the job's stage, from the workspace or by running it and whatever it lacks."""
-        return self._once((job.key, job.keep_weights, job.pruning), lambda: self._in_turn(job))
+    # For searches
 
-    def waiting(self, on_images: bool) -> int:
-        return len(self._queues[on_images])
+    def result(self, job: TrainJob) -> JobResult | None:
+        """How the job ended. Until then None, and whatever it still lacks is queued."""
+        if job.key in self._active:
+            return None
+        if job.request not in self._results:
+            stored = None if job.request in self._blocked else self._stored(job)
+            found = stored or self._queue_missing(job)
+            if found is None:
+                return None
+            self._settle(job, found)
+        return self._results[job.request]
 
-    def take(self, on_images: bool, limit: int) -> list[Entry]:
-        """Up to `limit` jobs of one stage, longest waiting first."""
-        queue = self._queues[on_images]
+    def watch(self, key: str, watcher: Callable[[Job, Curve], None]) -> None:
+        """Have `watcher` called when the job with this key starts, and at each of its reports."""
+        self._watchers.setdefault(key, []).append(watcher)
+
+    def withdraw(self, key: str) -> None:
+        """Take a job that has not started out of the queue. Asking for its result puts it back."""
+        attempts = self._active.get(key)
+        if attempts and attempts in self._queues[attempts.job.kind]:
+            self._queues[attempts.job.kind].remove(self._active.pop(key))
+
+    def restore_backbone(self, job: TrainJob) -> None:
+        """Make sure that the workspace has the pretrained weights that the job's chain starts from."""
+        if weights := job.chain[0].features.weights:
+            self._copied.pop(weights, None)
+            self._copy_in(weights)
+
+    # For whatever runs jobs
+
+    def waiting(self, kind: JobKind) -> int:
+        return len(self._queues[kind])
+
+    def take(self, kind: JobKind, limit: int) -> list[Job]:
+        """A pack of up to `limit` jobs of one stage, longest waiting first."""
+        queue = self._queues[kind]
         pack = queue[:1]
-        if limit > 1 and pack and not pack[0].alone:
-            alike = (each for each in queue if each.job.name == pack[0].job.name and not each.alone)
+        if limit > 1 and pack and not pack[0].runs_alone:
+            alike = (each for each in queue if each.job.name == pack[0].job.name and not each.runs_alone)
             pack = list(itertools.islice(alike, limit))
-        for entry in pack:
-            queue.remove(entry)
+        for attempts in pack:
+            queue.remove(attempts)
+            self.report(attempts.job, [])
         if pack:
             self._on_status(f"Running {pack[0].job.name}")
-        return pack
+        return [attempts.job for attempts in pack]
 
-    def show_progress(self, running: list[Entry]) -> None:
-        shares = [(entry.job.name, saved_progress(self.store, entry.job.key)) for entry in running]
-        if any(share for _, share in shares):
-            self._on_status("Running " + ", ".join(f"{name} ({share:.0%} saved)" for name, share in shares))
+    def report(self, job: Job, curve: Curve) -> None:
+        """Pass on the curve that a running job has drawn so far."""
+        for watcher in self._watchers.get(job.key, ()):
+            watcher(job, curve)
+
+    def finish(self, pack: Sequence[Job], results: Sequence[JobResult]) -> None:
+        """Take a pack's results. Jobs that lost their worker are queued again."""
+        ended = []
+        for job, result in zip(pack, results, strict=True):
+            if result.state == "fatal":
+                raise StorageError(result.error)
+            if result.state in ("lost", "evicted", "needs features"):
+                result = self._left_behind(job) or result
+            attempts = self._active[job.key]
+            if result.state == "evicted" or (result.state == "lost" and self._may_retry(attempts, len(pack))):
+                self._queues[job.kind].insert(0, attempts)
+                continue
+            del self._active[job.key]
+            if result.state == "needs features" and job.key not in self._wants_features:
+                self._wants_features.add(job.key)
+                continue
+            if result.state not in ("complete", "pruned"):
+                result = replace(result, state="failed")
+            self._settle(job, result)
+            ended.append(job)
+        self._on_finished(ended)
+
+    def show_progress(self, running: Sequence[Job]) -> None:
+        saved = [(job.name, saved_progress(self.store, job.key)) for job in running]
+        if any(share for _, share in saved):
+            self._on_status("Running " + ", ".join(f"{name} ({share:.0%} saved)" for name, share in saved))
 
     def report_stall(self, key: str, stall: Stall) -> None:
-        if key not in self._reported:
-            self._reported.add(key)
+        if key not in self._stalled:
+            self._stalled.add(key)
             self._on_warning(
                 f"{key} has made no progress for {stall.seconds / 60:.3g} min, and fails after "
                 f"{self.stall_seconds / 60:.3g} (--stall-minutes). It stands here:\n{stall.stack.rstrip()}"
             )
 
-    def look_for_stalls(self, running: list[Entry]) -> None:
+    def look_for_stalls(self, running: Sequence[Job]) -> None:
         """Report what workers in other processes have noted."""
-        for entry in running:
-            if stall := read_stall(self.store, entry.job.key):
-                self.report_stall(entry.job.key, stall)
+        for job in running:
+            if stall := read_stall(self.store, job.key):
+                self.report_stall(job.key, stall)
 
-    def finish(self, pack: list[Entry], outcomes: list[JobResult]) -> None:
-        for entry, outcome in zip(pack, outcomes, strict=True):
-            if outcome.state == "fatal":
-                raise StorageError(outcome.error)
-            if outcome.state in ("lost", "evicted", "needs features"):
-                outcome = self._left_behind(entry.job) or outcome
-            # A long stage may be pre-empted often, and Ray cannot always tell that from a crash.
-            if (
-                outcome.state == "lost"
-                and (saved := saved_progress(self.store, entry.job.key)) > entry.progress
-            ):
-                entry.progress, entry.losses = saved, 0
-            entry.losses += outcome.state == "lost" and len(pack) == 1
-            if outcome.state in ("lost", "evicted") and entry.losses < MAX_LOSSES:
-                entry.alone |= outcome.state == "lost"
-                self._queues[entry.job.on_images].insert(0, entry)
-            else:
-                self._on_job(entry.job)
-                self.tasks.deliver(
-                    entry.ticket, replace(outcome, state="failed") if outcome.state == "lost" else outcome
-                )
-        self.tasks.advance()
-
-    def _left_behind(self, job: Job) -> JobResult | None:
-        """How a job ended by itself, before its worker did: with its result, or by stalling."""
-        if stall := read_stall(self.store, job.key):
-            forget_stall(self.store, job.key)
-            if stall.given_up:
-                return JobResult("failed", error=str(stall))
-        return self._stored(job) if isinstance(job, TrainJob) else None
-
-    def _once(self, identity: Hashable, routine: Callable[[], Routine[JobResult]]) -> Routine[JobResult]:
-        if identity not in self._started:
-            self._started[identity] = self.tasks.start(routine())
-        return self._started[identity].wait()
-
-    def _run(self, job: Job) -> Routine[JobResult]:
-        entry = Entry(job, Ticket())
-        self._queues[job.on_images].append(entry)
-        return entry.ticket.wait()
-
-    def _in_turn(self, job: TrainJob) -> Routine[JobResult]:
-        """Requests for one key wait for each other, since the first one's result may serve the next."""
-        before = self._latest.get(job.key)
-        self._latest[job.key] = turn = self.tasks.start(self._learn(job, before))
-        return (yield from turn.wait())
+    # Finding what is missing
 
     def _stored(self, job: TrainJob) -> JobResult | None:
         """A stored result is judged as if it had just run, so the cache cannot change a search."""
@@ -154,84 +168,103 @@ class Scheduler:
             return JobResult("pruned", **{**facts, "curve": cut})
         return JobResult("complete", **facts)
 
-    def _learn(self, job: TrainJob, after: Ticket[JobResult] | None) -> Routine[JobResult]:
-        if after:
-            with suppress(SweepFailed):
-                yield from after.wait()
-        resolved = job.chain[-1]
-        if stored := self._stored(job):
-            self._record_code(job)
+    def _queue_missing(self, job: TrainJob) -> JobResult | None:
+        """Queue the job, or the first thing that it needs. A result means that there is no need to wait."""
+        self._copy_in(job.split)
+        was_blocked = job.request in self._blocked
+        self._blocked.add(job.request)
+        for earlier in job.earlier_jobs():
+            result = self.result(earlier)
+            if result is None or result.state != "complete":
+                return result and replace(result, curve=[])
+        features = job.chain[-1].features
+        if job.kind is JobKind.IMAGES:
+            self._copy_images_in(job)
+        if job.kind is JobKind.FEATURES or job.key in self._wants_features:
+            if features.key not in self._parts_left:
+                self._queue_extraction(job)
+            if self._parts_left[features.key]:
+                return self._extraction_failures.get(features.key)
+        # While it waited, another study or driver may have made the same result.
+        if was_blocked and (stored := self._stored(job)):
             return stored
-        self._provide(job.split)
-        for end in range(1, len(job.chain)):
-            earlier = yield from self.obtain(
-                replace(job, chain=job.chain[:end], keep_weights=True, pruning=None)
-            )
-            if earlier.state != "complete":
-                return replace(earlier, curve=[])
-        outcome = JobResult("needs features")
-        if job.on_images:
-            self._provide_images(resolved.features, job.images)
-            outcome = yield from self._run(job)
-        if outcome.state == "needs features":
-            extract = partial(self._features, resolved.features, job.images)
-            outcome = yield from self._once(resolved.features.key, extract)
-            if outcome.state == "complete":
-                outcome = yield from self._run(job)
-        if outcome.state != "failed":
-            self._record_code(job)
-        return outcome
+        self._blocked.discard(job.request)
+        self._queue(job)
+        return None
 
-    def _features(self, features: FeatureSet, images: ImageSet | None) -> Routine[JobResult]:
-        if images is None:
-            self._provide(features.parts[0])
-            return JobResult("complete")
-        missing = [part for part, key in enumerate(features.parts) if not find_artifact(self.store, key)]
+    def _queue_extraction(self, job: TrainJob) -> None:
+        features = job.chain[-1].features
+        if job.images is None:
+            self._copy_in(features.parts[0])
+            self._parts_left[features.key] = set()
+            return
+        parts = [ExtractJob(features, part, job.images) for part in range(len(features.parts))]
+        missing = [part for part in parts if not find_artifact(self.store, part.key)]
         if missing:
-            self._provide_images(features, images)
-        for running in [self._run(ExtractJob(features, part, images)) for part in missing]:
-            outcome = yield from running
-            if outcome.state != "complete":
-                return replace(outcome, error=f"Extracting features failed:\n{outcome.error}")
-            self._record(images.backbone)
-        return JobResult("complete")
+            self._copy_images_in(job)
+        for part in missing:
+            self._queue(part)
+        self._parts_left[features.key] = {part.key for part in missing}
 
-    def provide_backbone(self, job: TrainJob) -> None:
-        """Make sure that the workspace has the pretrained weights that the job's chain starts from."""
-        if weights := job.chain[0].features.weights:
-            self._provided.pop(weights, None)
-            self._provide(weights)
+    def _queue(self, job: Job) -> None:
+        self._active[job.key] = _Attempts(job)
+        self._queues[job.kind].append(self._active[job.key])
 
-    def _provide_images(self, features: FeatureSet, images: ImageSet | None) -> None:
-        assert images and features.weights
-        self._provide(features.weights)
-        self._provide(images.key)
+    def _copy_images_in(self, job: TrainJob) -> None:
+        weights = job.chain[-1].features.weights
+        assert job.images and weights
+        self._copy_in(weights)
+        self._copy_in(job.images.key)
 
-    def _record_code(self, job: TrainJob) -> None:
-        for resolved in job.chain:
-            self._record(resolved.stage)
-        if job.images:
-            self._record(job.images.backbone)
-
-    def _record(self, stage: Stage) -> None:
-        for keys in self._chains:
-            keys.revisions.record(stage)
-
-    def _provide(self, key: str) -> None:
-        if key not in self._provided:
-            self._provided[key] = None if find_artifact(self.store, key) else self._copy_in(key)
-        if failure := self._provided[key]:
+    def _copy_in(self, key: str) -> None:
+        """Store one of the inputs that only the driver can read, if the workspace lacks it."""
+        if key not in self._copied:
+            self._copied[key] = None if find_artifact(self.store, key) else self._write_input(key)
+        if failure := self._copied[key]:
             raise failure
 
-    def _copy_in(self, key: str) -> SweepFailed | None:
-        source = next(keys.sources[key] for keys in self._chains if key in keys.sources)
-        self._on_status(source.title)
+    def _write_input(self, key: str) -> SweepFailed | None:
+        title, files = next(keys.inputs[key] for keys in self._keys if key in keys.inputs)
+        self._on_status(title)
         try:
-            write_artifact(self.store, key, source.files())
+            write_artifact(self.store, key, files())
         except StorageError:
             raise
         except UserError as error:
-            return InputFailed(str(error))
+            return SweepFailed(str(error), error.exit_status)
         except Exception:
-            return SweepFailed(f"{source.title} failed:\n{traceback.format_exc()}")
+            return SweepFailed(f"{title} failed:\n{traceback.format_exc()}")
         return None
+
+    # Dealing with what has ended
+
+    def _left_behind(self, job: Job) -> JobResult | None:
+        """How a job ended by itself, before its worker did: with its result, or by stalling."""
+        if stall := read_stall(self.store, job.key):
+            forget_stall(self.store, job.key)
+            if stall.given_up:
+                return JobResult("failed", error=str(stall))
+        return self._stored(job) if isinstance(job, TrainJob) else None
+
+    def _may_retry(self, attempts: _Attempts, pack_size: int) -> bool:
+        """Count a crash. One in a pack may have been another job's, so each of them then runs alone."""
+        # A long stage may be pre-empted often, and Ray cannot always tell that from a crash.
+        if (saved := saved_progress(self.store, attempts.job.key)) > attempts.progress:
+            attempts.progress, attempts.crashes = saved, 0
+        if pack_size == 1:
+            attempts.crashes += 1
+        attempts.runs_alone = True
+        return attempts.crashes < MAX_CRASHES
+
+    def _settle(self, job: Job, result: JobResult) -> None:
+        self._watchers.pop(job.key, None)
+        if isinstance(job, TrainJob):
+            self._results[job.request] = result
+        elif result.state == "complete":
+            self._parts_left[job.features.key].remove(job.key)
+        else:
+            error = f"Extracting features failed:\n{result.error}"
+            self._extraction_failures[job.features.key] = replace(result, error=error)
+        if result.state != "failed":
+            for keys, code in itertools.product(self._keys, job.codes):
+                keys.revisions.record(code.kind)

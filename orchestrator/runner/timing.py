@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from orchestrator.data.folds import Split
+from orchestrator.runner.debugging import breakpoints_off
 from orchestrator.runner.inputs import make_context, on_device
 from orchestrator.runner.jobs import ResolvedStage
 from orchestrator.training.device import STEPS_BEFORE_CAPTURE, autocast
@@ -50,10 +51,11 @@ def time_extraction(backbone: Extractor, device: torch.device) -> Cost:
     return Cost(seconds / count, _bytes(network), _bytes(network))
 
 
+@breakpoints_off()
 def time_stage(
     chain: Sequence[ResolvedStage], split: Split, backbone: Extractor | None, device: torch.device
 ) -> Cost:
-    """The cost of the last link."""
+    """The cost of the last stage of the chain."""
     resolved, n_rows, scale = chain[-1], len(split.train_rows), 1.0
     stage, hooks = resolved.stage, Hooks()
     for each in chain:

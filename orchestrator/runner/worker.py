@@ -6,7 +6,8 @@ import socket
 import sysconfig
 import time
 import traceback
-from collections.abc import Generator, Iterator, Sequence
+from bdb import BdbQuit
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
@@ -32,7 +33,7 @@ from orchestrator.core.store import StorageError, Store
 from orchestrator.data.arrays import array_file
 from orchestrator.runner import inputs
 from orchestrator.runner.feature_cache import load_features, rows_of
-from orchestrator.runner.jobs import ExtractJob, Job, JobResult, TrainJob
+from orchestrator.runner.jobs import ExtractJob, Job, JobKind, JobResult, TrainJob
 from orchestrator.runner.keys import FEATURES
 from orchestrator.runner.watchdog import Stalled, Watchdog
 from orchestrator.training.checkpoint import Checkpoint, serialise
@@ -69,12 +70,21 @@ class _FeaturesNeeded(Exception):
 
 
 def run_pack(
-    store: Store, jobs: Sequence[Job], device: torch.device, watchdog: Watchdog | None = None
+    store: Store,
+    jobs: Sequence[Job],
+    device: torch.device,
+    *,
+    watchdog: Watchdog | None = None,
+    on_report: Callable[[Job, Curve], None] | None = None,
+    debug: bool = False,
 ) -> list[JobResult]:
-    """The jobs take turns step by step, each on its own stream, so that small models fill a GPU together."""
+    """The jobs take turns step by step, each on its own stream, so that small models fill a GPU together.
+
+    With `debug`, a job's exception is raised, and does not become its result.
+    """
     started = time.time()
-    running = {index: (Lane(device), _steps(store, job, device)) for index, job in enumerate(jobs)}
-    outcomes: dict[int, JobResult] = {}
+    running = {index: (Lane(device), _steps(store, job, device, on_report)) for index, job in enumerate(jobs)}
+    results: dict[int, JobResult] = {}
     with torch.random.fork_rng([]), watchdog.watching() if watchdog else nullcontext():
         while running:
             for index, (lane, steps) in list(running.items()):
@@ -83,23 +93,30 @@ def run_pack(
                         next(steps)
                     continue
                 except StopIteration as stop:
-                    outcome = stop.value
+                    result = stop.value
                 except Stalled as stall:
-                    outcome = JobResult("failed", error=str(stall))
+                    result = JobResult("failed", error=str(stall))
                 except Exception as error:
-                    # Peers would wait for ever on a worker that gave up alone, and a CUDA fault spoils the
-                    # whole process. All the workers of a trial diverge together.
-                    alone = world_size() == 1 and not isinstance(error, torch.AcceleratorError)
-                    if not (alone or isinstance(error, Diverged)):
+                    if _ends_the_pack(error, debug):
                         raise
-                    outcome = outcome_of(error, crowded=len(jobs) > 1)
+                    result = result_of_error(error, crowded=len(jobs) > 1)
                 del running[index]
-                outcomes[index] = replace(
-                    outcome, started=started, ended=time.time(), hardware=hardware(device)
+                results[index] = replace(
+                    result, started=started, ended=time.time(), hardware=hardware(device)
                 )
     if device.type == "cuda" or time.time() - started > SECONDS_WORTH_COLLECTING:
         gc.collect()  # models and graphs hold their memory until the cycles around them go
-    return [outcomes[index] for index in range(len(jobs))]
+    return [results[index] for index in range(len(jobs))]
+
+
+def _ends_the_pack(error: Exception, debug: bool) -> bool:
+    if isinstance(error, BdbQuit):  # the user has left the debugger
+        return True
+    if debug:
+        return not isinstance(error, _FeaturesNeeded)
+    # Peers would wait for ever on a worker that gave up alone, and a CUDA fault spoils the whole process.
+    # All the workers of a trial diverge together.
+    return isinstance(error, torch.AcceleratorError) or (world_size() > 1 and not isinstance(error, Diverged))
 
 
 def hardware(device: torch.device) -> str:
@@ -112,7 +129,7 @@ def _can_compile() -> bool:
     return shutil.which("gcc") is not None and (headers / "Python.h").is_file()
 
 
-def outcome_of(error: Exception, *, crowded: bool) -> JobResult:
+def result_of_error(error: Exception, *, crowded: bool) -> JobResult:
     """Of a job that raised this. If it was `crowded` into a pack, the others may be the cause."""
     if isinstance(error, StorageError):
         return JobResult("fatal", error=str(error))
@@ -124,11 +141,13 @@ def outcome_of(error: Exception, *, crowded: bool) -> JobResult:
     return JobResult("lost" if crowded else "failed", error=text, is_lasting=isinstance(error, MISTAKES))
 
 
-def _steps(store: Store, job: Job, device: torch.device) -> Steps:
+def _steps(
+    store: Store, job: Job, device: torch.device, on_report: Callable[[Job, Curve], None] | None
+) -> Steps:
     for code in job.codes:
         code.provide_imports()
     if isinstance(job, TrainJob):
-        return (yield from _Learning(store, job, device).steps())
+        return (yield from _StageRun(store, job, device).steps(on_report and partial(on_report, job)))
     _extract(store, job, device)
     return JobResult("complete")
 
@@ -151,17 +170,23 @@ def _network(store: Store, job: TrainJob, device: torch.device) -> nn.Module:
 
 def _training_features(store: Store, job: TrainJob, device: torch.device) -> torch.Tensor:
     features = job.chain[-1].features
-    if job.on_images and not all(find_artifact(store, part) for part in features.parts):
+    if job.kind is JobKind.IMAGES and not all(find_artifact(store, part) for part in features.parts):
         raise _FeaturesNeeded
     return load_features(store, features, job.split, "train", device)
 
 
-class _Learning:
+class _StageRun:
+    """Builds a job's stage, fits or trains it, scores it and stores the result."""
+
     def __init__(self, store: Store, job: TrainJob, device: torch.device) -> None:
         self.store, self.job, self.device, self.resolved = store, job, device, job.chain[-1]
         self.started = time.time()
         self.split = inputs.load_split(store, job.split)
-        self.pixels = inputs.open_pixels(store, job.images, device) if job.images and job.on_images else None
+        self.pixels = (
+            inputs.open_pixels(store, job.images, device)
+            if job.images and job.kind is JobKind.IMAGES
+            else None
+        )
         reseed(device, self.resolved.seed)
         # Nothing in the context refers back to this object, so that a short job frees its memory at once.
         self.context = inputs.make_context(
@@ -180,7 +205,7 @@ class _Learning:
     def _eval_features(self) -> torch.Tensor:
         return load_features(self.store, self.resolved.features, self.job.split, "eval", self.device)
 
-    def steps(self) -> Steps:
+    def steps(self, on_report: Callable[[Curve], None] | None) -> Steps:
         stage, checkpoint = self.resolved.stage, Checkpoint(self.store, self.job.key)
         curve: Curve = []
         if isinstance(stage, Solved):
@@ -188,7 +213,8 @@ class _Learning:
                 stage.solve(self.model, self.context)
         else:
             assert isinstance(stage, Trained)
-            training = Training(stage, self.model, self.context, self.resolved.seed, self._hooks(checkpoint))
+            hooks = replace(self._hooks(checkpoint), on_report=on_report if is_leader() else None)
+            training = Training(stage, self.model, self.context, self.resolved.seed, hooks)
             if isinstance(self.context.encoder, TrainableBackbone) and self._compiling_pays(training):
                 self.context.encoder.compile_network()
             try:
@@ -219,12 +245,8 @@ class _Learning:
         return possible and work >= PIXELS_WORTH_COMPILING
 
     def _hooks(self, checkpoint: Checkpoint) -> Hooks:
-        stage, pixels, rows, pruning = (
-            self.resolved.stage,
-            self.pixels,
-            self.split.train_rows,
-            self.job.pruning,
-        )
+        stage, pixels, rows = self.resolved.stage, self.pixels, self.split.train_rows
+        pruning = self.job.pruning
         hooks = Hooks(
             validate=self._validate if self.job.validate and stage.scores else None,
             should_stop=pruning.stops if pruning else None,
@@ -253,11 +275,12 @@ class _Learning:
 
     def _validate(self) -> Metrics:
         scored = self._predict(), self.split.eval_labels, self.split.n_seen
-        return evaluate(*scored, best_threshold(*scored))
+        threshold = best_threshold(*scored)
+        return {**evaluate(*scored, threshold), "threshold": threshold}
 
     def _refits_for_new_classes(self) -> bool:
         """Whether the stage follows a generator on fixed features, and has weights for each unseen class."""
-        if self.job.on_images or len(self.job.chain) < 2 or self.job.chain[-2].stage.scores:
+        if self.job.kind is JobKind.IMAGES or len(self.job.chain) < 2 or self.job.chain[-2].stage.scores:
             return False
         larger = replace(self.context, unseen_vectors=self.context.vectors, encoders=[])
         shapes = [each.shape for each in self.resolved.stage.build(larger).state_dict().values()]

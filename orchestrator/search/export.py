@@ -20,7 +20,7 @@ from orchestrator.core.provenance import software
 from orchestrator.core.records import Run
 from orchestrator.core.store import Store, slug
 from orchestrator.data.folds import Fold
-from orchestrator.runner.jobs import TrainJob
+from orchestrator.runner.jobs import JobKind, TrainJob
 from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.serving.card import BACKBONE, CARD, VECTORS, Card, SavedStage, is_intact, weights_file
 
@@ -66,21 +66,21 @@ def _is_whole(artifact: Artifact) -> bool:
 
 
 def save_model(
-    design: ResolvedStudy, fold: Fold, job: TrainJob, run: Run, in_place_of: str | None = None
+    study: ResolvedStudy, fold: Fold, job: TrainJob, run: Run, in_place_of: str | None = None
 ) -> str:
     """The folder's name in the workspace. The card is written last, so a folder that has one is whole."""
-    store, split = design.store, fold.final
+    store, split = study.store, fold.final
     artifacts = [open_artifact(store, resolved.key) for resolved in job.chain]
     last, weights = artifacts[-1], job.chain[-1].features.weights
     # A run that is computed again has another attempt, so only damage makes a folder's files change.
-    version = digest(design.folder.version, run.series, last.attempt)[:6]
-    folder = in_place_of or f"models/{slug(design.name)}/{slug(fold.name)}-seed{run.number}-{version}"
+    version = digest(study.folder.version, run.series, last.attempt)[:6]
+    folder = in_place_of or f"models/{slug(study.name)}/{slug(fold.name)}-seed{run.number}-{version}"
     store.delete(f"{folder}/{CARD}")
     # Earlier stages serve only to fit the last one again, for new classes.
     needed = list(enumerate(artifacts))[0 if SAMPLE in last.files else -1 :]
     files = {weights_file(index): (each, WEIGHTS) for index, each in needed}
     if weights:
-        files[BACKBONE] = last if job.on_images else open_artifact(store, weights), BACKBONE_WEIGHTS
+        files[BACKBONE] = last if job.kind is JobKind.IMAGES else open_artifact(store, weights), BACKBONE_WEIGHTS
     if SAMPLE in last.files:
         files[SAMPLE] = last, SAMPLE
     digests = {}
@@ -95,21 +95,21 @@ def save_model(
     store.write(
         f"{folder}/{MLMODEL}", json.dumps({"flavors": {"python_function": flavor}}, indent=1).encode()
     )
-    store.write_json(f"{folder}/{CARD}", _card(design, fold, job, run, digests).model_dump())
+    store.write_json(f"{folder}/{CARD}", _card(study, fold, job, run, digests).model_dump())
     return folder
 
 
-def _card(design: ResolvedStudy, fold: Fold, job: TrainJob, run: Run, files: dict[str, str | None]) -> Card:
-    dataset, split = design.dataset, fold.final
+def _card(study: ResolvedStudy, fold: Fold, job: TrainJob, run: Run, files: dict[str, str | None]) -> Card:
+    dataset, split = study.dataset, fold.final
     names = [dataset.classes[number] for number in split.classes]
     return Card(
-        study=design.name,
+        study=study.name,
         fold=fold.name,
         seed=run.number,
         backbone=SavedStage.of("backbone", job.images.backbone, job.images.code) if job.images else None,
         stages=[SavedStage.of(resolved.name, resolved.stage, resolved.code) for resolved in job.chain],
         threshold=run.threshold or 0.0,
-        gated=bool(design.threshold and design.threshold[1].plain is None),
+        gated=bool(study.threshold and study.threshold[1].plain is None),
         seen=names[: split.n_seen],
         unseen=names[split.n_seen :],
         attribute_names=list(dataset.attribute_names),
@@ -117,7 +117,7 @@ def _card(design: ResolvedStudy, fold: Fold, job: TrainJob, run: Run, files: dic
         white_level=dataset.images.white_level() if job.images and dataset.images else None,
         n_features=job.chain[-1].features.width,
         n_domains=int(split.train_domains.max()) + 1,
-        features=design.data["features"],
+        features=study.data["features"],
         test=run.metrics,
         software=software(),
         files=files,

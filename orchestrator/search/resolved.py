@@ -1,44 +1,32 @@
 """A study made concrete: checked, on its data, with its folds, rounds and keys."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from orchestrator.core.code.modules import class_name
-from orchestrator.core.code.revisions import OnCodeChange, Revisions
+from orchestrator.core.code.reach import Reach
+from orchestrator.core.code.revisions import Revisions
 from orchestrator.core.errors import Inapplicable, UserError
 from orchestrator.core.hashing import digest
-from orchestrator.core.records import StudyFolder, round_series
-from orchestrator.core.space import Distribution, Range
+from orchestrator.core.options import Options
+from orchestrator.core.records import StudyFolder
+from orchestrator.core.space import to_text
 from orchestrator.core.stage import Threshold
 from orchestrator.core.store import Store
-from orchestrator.core.study import Method, Params, Round, Study
+from orchestrator.core.study import Method, Params, Study
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.folds import Fold, Split
-from orchestrator.runner.jobs import TrainJob
+from orchestrator.runner.jobs import JobKind, TrainJob
 from orchestrator.runner.keys import Keys
+from orchestrator.search.rounds import ResolvedRound, learners_of, resolve_rounds, threshold_of
 from orchestrator.training.stages import Extractor, Learner
 
-FEATURE_WINDOW, IMAGE_WINDOW = 8, 2
 
-
-@dataclass(frozen=True)
-class ResolvedRound:
-    """A round with its place in the chain. It reruns the stages `first` to `last`, counted over learners."""
-
-    name: str
-    space: dict[str, Distribution]
-    first: int
-    last: int
-    budget: int
-    window: int
-    prune: bool
-    is_threshold: bool = False
-    starts: tuple[Params, ...] = ()
-
-    def series(self, earlier: Params) -> str:
-        return round_series(self.name, earlier)
+def default_objective(dataset: Dataset) -> str:
+    return "ZSL" if len(dataset.domains) > 1 else "H"
 
 
 def trains_on_images(method: Method) -> bool:
@@ -67,21 +55,17 @@ def backbone_of(method: Method) -> tuple[str, Extractor]:
 @dataclass(frozen=True)
 class ResolvedStudy:
     name: str
-    study: Study
+    study: Study  # with the options applied
+    options: Options
     dataset: Dataset
     folds: list[Fold]
     store: Store
     shipped: bool  # whether the data set's own features are used
     input_fingerprint: str  # of those features, or else of the images
-    on_code_change: OnCodeChange = "stop"
-    share_backbone: bool = False
-    preset: str | None = None
-    source: str = ""  # what --study was
-    frozen: bool = False
-    chosen: Mapping[str, Params] | None = None  # by fold, for a replay, which searches nothing
+    source: str  # what --study was
+    objective_overridden: bool  # whether --objective replaced the study's own
     without_preset: Study | None = None  # where there is a preset, the study as it would otherwise be
-    location: str | None = None  # the absolute path of --data; it only labels data sets of one name
-    objective_overridden: bool | None = None  # whether --objective replaced the study's own, if that is known
+    chosen: Mapping[str, Params] | None = None  # by fold, for a replay, which searches nothing
 
     def __post_init__(self) -> None:
         stages, n_domains = self.study.method.stages, max(len(self.dataset.domains) - 1, 1)
@@ -98,7 +82,7 @@ class ResolvedStudy:
 
     @cached_property
     def learners(self) -> dict[str, Learner]:
-        return {name: stage for name, stage in self.study.method.stages.items() if isinstance(stage, Learner)}
+        return learners_of(self.study)
 
     @cached_property
     def backbone(self) -> Extractor | None:
@@ -106,13 +90,11 @@ class ResolvedStudy:
 
     @cached_property
     def threshold(self) -> tuple[str, Threshold] | None:
-        """The threshold's "stage.field", and its stage."""
-        name, stage = list(self.study.method.stages.items())[-1]
-        return (f"{name}.{stage.field}", stage) if isinstance(stage, Threshold) else None
+        return threshold_of(self.study)
 
     @property
     def objective(self) -> str:
-        return self.study.objective or ("ZSL" if len(self.dataset.domains) > 1 else "H")
+        return self.study.objective or default_objective(self.dataset)
 
     @cached_property
     def _validates_seen(self) -> bool:
@@ -121,78 +103,24 @@ class ResolvedStudy:
     @cached_property
     def keys(self) -> Keys:
         stages = [*self.learners.items(), *([backbone_of(self.study.method)] if self.backbone else [])]
-        revisions = Revisions(self.store, stages, self.on_code_change)
+        revisions = Revisions(self.store, stages, self.options.on_code_change)
         return Keys(self.dataset, self.backbone, self.input_fingerprint, revisions)
 
     @cached_property
     def shared_by_seeds(self) -> list[str]:
         names = list(self.learners)
         last = max((i for i, name in enumerate(names) if self.learners[name].trains_on_images), default=-1)
-        if self.share_backbone and last == len(names) - 1:
+        if self.options.share_backbone and last == len(names) - 1:
             raise UserError(
                 "With --share-backbone the seeds would be identical: no stage follows the backbone's."
             )
-        return names[: last + 1] if self.share_backbone else []
+        return names[: last + 1] if self.options.share_backbone else []
 
     @cached_property
     def rounds(self) -> list[ResolvedRound]:
-        """The study's rounds, then whatever is needed to validate the whole chain and its threshold."""
-        if self.chosen is not None:
-            return []
-        names, threshold = list(self.learners), self.threshold
-        steps = [self._step(round_) for round_ in self.study.rounds if round_.space]
-        if len({step.name for step in steps}) < len(steps):
-            raise UserError(f"Two rounds of {self.name} have the same name.")
-        if any(step.is_threshold for step in steps[:-1]):
-            raise UserError("The round that searches the threshold must come last.")
-        last = [steps.pop()] if steps and steps[-1].is_threshold else []
-        if not steps or steps[-1].last < len(names) - 1:
-            name = "defaults" if names[-1] in {step.name for step in steps} else names[-1]
-            steps.append(
-                ResolvedRound(name, {}, len(names) - 1, len(names) - 1, budget=1, window=1, prune=False)
-            )
-        if threshold and not last and threshold[0] not in self.study.fixed:
-            # Its range is that of the stored scores, which is known only then.
-            unbounded = Round(threshold[0].split(".")[0], {threshold[0]: Range(-float("inf"), float("inf"))})
-            last = [self._threshold_step(unbounded)]
-        return steps + last if self._validates_seen else steps
-
-    def _threshold_step(self, round_: Round) -> ResolvedRound:
-        end = len(self.learners) - 1
-        budget = max(self.study.trials, 2)  # the default, and the exact optimum
-        return ResolvedRound(
-            round_.name, dict(round_.space), end + 1, end, budget, 1, prune=False, is_threshold=True
-        )
-
-    def _step(self, round_: Round) -> ResolvedRound:
-        names, stages = list(self.learners), list(self.learners.values())
-        for path, values in round_.space.items():
-            for value in values.examples:
-                self.study.method.with_params({path: value})
-        searched = {path.split(".")[0] for path in round_.space}
-        if self.threshold and list(round_.space) == [self.threshold[0]]:
-            if not isinstance(round_.space[self.threshold[0]], Range):
-                raise UserError(f"{self.threshold[0]} is found exactly, so give it a range and not a choice.")
-            return self._threshold_step(round_)
-        if strays := sorted(searched - set(names)):
-            raise UserError(
-                f"Round {round_.name} cannot search {strays[0]}: a threshold has a round of its own, "
-                "and a backbone is fixed for a study."
-            )
-        places = [names.index(name) for name in searched]
-        first, last = min(places), next(i for i in range(max(places), len(stages)) if stages[i].scores)
-        on_images = any(stage.trains_on_images for stage in stages[first : last + 1])
-        budget = max(self.study.image_trials if on_images else self.study.trials, 1)
-        window = round_.window or (IMAGE_WINDOW if on_images else FEATURE_WINDOW)
-        resolve = self.study.method.resolve
-        starts = [
-            {resolve(path): start[path] for path in start if resolve(path) in round_.space}
-            for start in round_.starts
-        ]
-        space = dict(round_.space)
-        return ResolvedRound(
-            round_.name, space, first, last, budget, window, round_.prune, starts=tuple(filter(None, starts))
-        )
+        """A threshold can be chosen only where there are seen validation samples."""
+        rounds = resolve_rounds(self.study, self.options, self.objective) if self.chosen is None else []
+        return [round_ for round_ in rounds if self._validates_seen or not round_.is_threshold]
 
     @cached_property
     def shrunk(self) -> bool:
@@ -207,13 +135,12 @@ class ResolvedStudy:
         """The settings that the fold starts from."""
         return dict(self.chosen[fold.name]) if self.chosen else {}
 
-    def trial_job(self, fold: Fold, step: ResolvedRound, params: Params) -> TrainJob:
+    def trial_job(self, fold: Fold, round_: ResolvedRound, params: Params) -> TrainJob:
         """Most trials lose, so those on features keep their predictions but not their weights."""
         job = self._job(fold.search, params, self.study.seed, [], validate=True)
-        job = replace(job, chain=job.chain[: step.last + 1])
-        return replace(
-            job, keep_weights=job.on_images or (step.budget == 1 and step.last < len(self.learners) - 1)
-        )
+        is_reused = round_.budget == 1 and round_.last < len(self.learners) - 1  # by the next round's trials
+        job = replace(job, chain=job.chain[: round_.last + 1])
+        return replace(job, keep_weights=job.kind is JobKind.IMAGES or is_reused)
 
     def final_job(self, fold: Fold, params: Params, seed: int) -> TrainJob:
         return self._job(fold.final, params, seed, self.shared_by_seeds, validate=False)
@@ -244,7 +171,7 @@ class ResolvedStudy:
     def definition(self) -> dict[str, Any]:
         """All that makes two runs the same study. Budgets, folds and hardware are not part of it."""
         entries = {"data": self.data["fingerprint"], "objective": self.objective, "seed": self.study.seed}
-        entries["preset"] = self.preset
+        entries["preset"] = self.options.preset
         for fold, params in (self.chosen or {}).items():
             entries |= {f"{path} in fold {fold}": value for path, value in params.items()}
         for name, stage in self.study.method.stages.items():
@@ -252,12 +179,21 @@ class ResolvedStudy:
                 entries[f"code of {name}"] = f"{class_name(type(stage))} {self.keys.revisions[stage]}"
             if not (self.shipped and isinstance(stage, Extractor)):
                 entries |= {f"{name}.{key}": value for key, value in stage.identity().items()}
-        for place, step in enumerate(self.rounds, 1):
-            entries[f"round {step.name}"] = f"number {place}, window {step.window}, pruning {step.prune}"
-            entries |= {f"trial {n} of round {step.name}": start for n, start in enumerate(step.starts, 1)}
-            entries |= {f"{path} in round {step.name}": repr(values) for path, values in step.space.items()}
-        return entries
+        if not isinstance(sampler := self.study.sampler, str):
+            sampler = f"{type(sampler).__name__} {Reach().digest_of(sampler)[:6]}"
+        entries |= {"sampler": sampler} if sampler != "tpe" else {}
+        entries |= {"pruner": self.study.pruner} if self.study.pruner != "median" else {}
+        for place, round_ in enumerate(self.rounds, 1):
+            title, prunes = f"round {round_.name}", round_.pruner != "none"
+            entries[title] = f"number {place}, window {round_.window}, pruning {prunes}"
+            entries |= {f"trial {n} of {title}": start for n, start in enumerate(round_.starts, 1)}
+            entries |= {f"{path} in {title}": to_text(values) for path, values in round_.space.items()}
+        return json.loads(json.dumps(entries))
 
     @cached_property
     def folder(self) -> StudyFolder:
+        """Found by its definition, since an earlier release may have given that another digest."""
+        for stored in StudyFolder.all(self.store, self.name):
+            if stored.read("study")["definition"] == self.definition:
+                return stored
         return StudyFolder(self.store, self.name, digest(self.definition)[:10])

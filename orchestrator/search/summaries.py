@@ -1,6 +1,7 @@
 """The records that describe a study as a whole."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 from orchestrator.core.budget import Trials
@@ -16,9 +17,9 @@ from orchestrator.tracking.tracker import tracking_uri
 def _origin(design: ResolvedStudy) -> Origin:
     return Origin(
         source=design.source,
-        frozen=design.frozen,
-        preset=design.preset,
-        share_backbone=design.share_backbone,
+        frozen=design.options.frozen,
+        preset=design.options.preset,
+        share_backbone=design.options.share_backbone,
         settings=design.settings({}),
         data=design.data,
         code={name: design.keys.code(stage).digest for name, stage in design.learners.items()},
@@ -45,11 +46,11 @@ def fold_facts(design: ResolvedStudy, fold: Fold) -> dict[str, object]:
 
 def header(design: ResolvedStudy, stored: dict[str, Any] | None) -> dict[str, object]:
     """What describes a version of a study. Each sweep brings the `stored` header up to date."""
-    data, stored = design.data, stored or {}
+    data, options, stored = design.data, design.options, stored or {}
     tags = {
         "method": design.study.method.name,
         "variant": _variant(design),
-        "preset": design.preset,
+        "preset": design.options.preset,
         "objective": design.objective,
         "dataset": data["name"],
         "data.fingerprint": data["fingerprint"],
@@ -75,9 +76,11 @@ def header(design: ResolvedStudy, stored: dict[str, Any] | None) -> dict[str, ob
         **stored,
         "fixed": fixed,
         "shrunk": design.shrunk,
+        "search_overridden": bool(options.search or options.sampler or options.pruner)
+        and stored.get("search_overridden", not stored),
         "fine_tuned": trains_on_images(design.study.method),
         "objective_overridden": design.objective_overridden,
-        "location": design.location,
+        "location": str(Path(given).expanduser().resolve()) if (given := design.options.data) else None,
     }
 
 
@@ -101,7 +104,9 @@ def result_of(design: ResolvedStudy, folds: dict[str, FoldResult]) -> Result:
     if len(design.dataset.domains) > 1 and "H" in test:
         notes.append("On domain folds U, S and H are our extension of the protocol, whose own score is ZSL.")
     if design.shrunk:
-        notes.append(f"The {design.preset} preset shrank this study: its scores are not the method's best.")
+        notes.append(
+            f"The {design.options.preset} preset shrank this study: its scores are not the method's best."
+        )
     if shared:
         notes.append(f"The seeds share {', '.join(shared)}; the interval omits that variation.")
     return Result(
@@ -116,7 +121,7 @@ def result_of(design: ResolvedStudy, folds: dict[str, FoldResult]) -> Result:
         method=design.study.method.name,
         variant=_variant(design),
         objective=design.objective,
-        preset=design.preset,
+        preset=design.options.preset,
         fixed=dict(design.study.fixed),
         shared_by_seeds=shared,
         data=design.data,

@@ -179,4 +179,5 @@ def test_the_archive_holds_the_released_methods(released):
     with zipfile.ZipFile(released_code.ARCHIVE) as archive:
         kept = {name: archive.read(name) for name in archive.namelist() if name.endswith(".py")}
     code = released / "code"
-    assert kept == {str(file.relative_to(code)): file.read_bytes() for file in code.glob("models/**/*.py")}
+    files = [*code.glob("models/**/*.py"), *code.glob("search_spaces/*.py")]
+    assert kept == {str(file.relative_to(code)): file.read_bytes() for file in files}

@@ -62,6 +62,13 @@ class Reach:
             found.append(self.define(*self._waiting.pop()))
         return sorted(found)
 
+    def digest_of(self, value: object) -> str:
+        """Of any value, together with all that it reaches."""
+        found = [self._digest(value)]
+        while self._waiting:
+            found.append(self.define(*self._waiting.pop()).digest)
+        return digest(found)
+
     def define(self, namespace: Namespace, name: str) -> Definition:
         """One definition. It holds only the names of the other definitions that it uses."""
         self._namespace, value = namespace, namespace.get(name)

@@ -6,6 +6,7 @@ recognise a user's stage we need the built-in modules' text as it was then, whic
 
 import ast
 import inspect
+import itertools
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -29,12 +30,15 @@ def released_digests(kind: type[Stage]) -> set[str]:
     typed_in = [_bytecode(base) for base in bases if source_file(base.__module__) is None]
     modules = [base.__module__ for base in bases]
     try:
-        return {digest(_texts(modules, in_functions=each), typed_in) for each in (False, True)}
+        return {
+            digest(_texts(modules, in_functions=in_functions, in_checkout=in_checkout), typed_in)
+            for in_functions, in_checkout in itertools.product((False, True), repeat=2)
+        }
     except (OSError, SyntaxError):  # a file has been removed or is being edited
         return set()
 
 
-def _texts(modules: list[str], *, in_functions: bool) -> list[str]:
+def _texts(modules: list[str], *, in_functions: bool, in_checkout: bool) -> list[str]:
     packages, listed = {BUILT_IN, *map(package_of, modules)}, read_list()
     homes = [file.parent for name in modules if (file := source_file(name)) and not is_installed(file)]
     texts: dict[str, str] = {}
@@ -45,7 +49,9 @@ def _texts(modules: list[str], *, in_functions: bool) -> list[str]:
             continue
         file = source_file(name)
         beside = file and not is_installed(file) and any(file.is_relative_to(home) for home in homes)
-        if name in _archive() and (file is None or shipped_source(name, listed)):
+        is_method = package_of(name) == BUILT_IN
+        as_released = (file is None or shipped_source(name, listed)) if is_method else in_checkout
+        if name in _archive() and as_released:
             source, package = _archive()[name]
         elif file and (beside or package_of(name) in packages):
             source, package = file.read_bytes(), sys.modules[name].__package__ or ""

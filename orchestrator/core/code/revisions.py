@@ -64,9 +64,8 @@ class Revisions:
     def __getitem__(self, stage: Stage) -> str:
         return self._revisions[type(stage)]
 
-    def record(self, stage: Stage) -> None:
+    def record(self, kind: type[Stage]) -> None:
         """Called once the stage has a result, so that mending code that never ran asks no questions."""
-        kind = type(stage)
         if kind in self._unrecorded:
             code = self.codes[kind]
             record = CodeRecord(revision=self._revisions[kind], time=time.time(), written=code.written)

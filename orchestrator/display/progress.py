@@ -5,38 +5,39 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from typing import Any, Self
 
-from rich.console import Group
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from orchestrator.cli.console import plain_console
-from orchestrator.cli.summary import duration, print_estimate, show_params
+from orchestrator.core.options import Options
 from orchestrator.core.records import Run
+from orchestrator.display.console import plain_console
+from orchestrator.display.summary import duration, print_estimate, show_params
 from orchestrator.runner.jobs import Job
 from orchestrator.search.execution import Observer
-from orchestrator.search.folds import objective_of
-from orchestrator.search.plan import Plan
-from orchestrator.search.resolved import ResolvedStudy
+from orchestrator.search.plan import Plan, PlanLine
 
 FOLDS_SHOWN = 10
 
 
 class Clock:
-    """The plans' estimate of the time left, corrected by the pace so far."""
+    """The plans' estimate of the time left, corrected by the pace so far. Without one, jobs count alike."""
 
     def __init__(self, plans: Sequence[Plan]) -> None:
-        self.total, self.done = sum(plan.seconds for plan in plans), 0.0
+        self._is_timed = all(plan.is_timed for plan in plans)
         self._jobs: Counter[str] = Counter()
         self._seconds: dict[str, float] = {}
         for plan in plans:
             self._jobs.update(plan.jobs)
-            for name, each in plan.job_seconds.items():
-                self._seconds[name] = self._seconds.get(name, 0.0) + each * plan.jobs[name]
+            for name, count in plan.jobs.items():
+                each = plan.job_seconds.get(name, 0.0) if self._is_timed else 1.0
+                self._seconds[name] = self._seconds.get(name, 0.0) + each * count
+        self.total, self.done = sum(self._seconds.values()), 0.0
         self._started = self._last_job = time.time()
 
     def job_ended(self, name: str) -> None:
@@ -44,7 +45,9 @@ class Clock:
         self._last_job = time.time()
 
     def __str__(self) -> str:
-        prior = self.total / 10 + 1e-9  # damps the first jobs' start-up
+        if not (self._is_timed or self.done):
+            return "time left not yet known"
+        prior = self.total / 10 + 1e-9 if self._is_timed else 0.0  # damps the first jobs' start-up
         pace = (self._last_job - self._started + prior) / (self.done + prior)
         left = (self.total - self.done) * pace - (time.time() - self._last_job)
         return f"about {duration(left)} left" if left >= 1 else "little time left"
@@ -60,18 +63,31 @@ class Tally:
 
 
 class Progress(Observer):
-    def __init__(self, *, live: bool) -> None:
-        # Our own descriptor, as standard error goes to the log file while Ray runs.
-        self._file = os.fdopen(os.dup(2), "w", buffering=1, errors="replace")
-        self._console = plain_console(file=self._file)
-        self._wants_live = live and self._console.is_terminal
+    """With `shown` False it only passes warnings on. In a debugger's terminal, `live` would be in the way."""
+
+    def __init__(self, *, live: bool, shown: bool = True) -> None:
+        self._in_notebook = Console().is_jupyter
+        # Our own stream, as standard error goes to the log file while Ray runs.
+        self._file = sys.stderr if self._in_notebook else os.fdopen(os.dup(2), "w", 1, errors="replace")
+        self._console = plain_console(file=self._file, force_jupyter=False, quiet=not shown)
+        self._wants_live = live and shown and self._console.is_terminal and not self._in_notebook
+        self._raises_warnings = False
         self._live: Live | None = None
         self._status, self._clock = "Starting", Clock([])
         self._runs, self._threshold_trials = Tally(0), Tally(0)
-        self._threshold_rounds: set[tuple[str, str]] = set()  # as study and round
+        self._rounds: dict[tuple[str, str | None], PlanLine] = {}  # by study and round
         self._best: dict[str, tuple[float, Run, str]] = {}  # by fold, the most recently improved last
-        self._objectives: dict[str, dict[str, str]] = {}  # by study and round
+        self._has_many_studies = False
         self._started = time.time()
+
+    @classmethod
+    def for_python(cls, options: Options, shown: bool | None) -> Self:
+        """By default it is shown in a terminal or a notebook. Warnings are Python's own."""
+        if shown is None:
+            shown = os.isatty(2) or Console().is_jupyter
+        progress = cls(live=not (options.local or options.debug), shown=shown)
+        progress._raises_warnings = True
+        return progress
 
     def __enter__(self) -> Self:
         return self
@@ -79,18 +95,17 @@ class Progress(Observer):
     def __exit__(self, *_: object) -> None:
         if self._live:
             self._live.stop()
-        self._file.close()
+        if not self._in_notebook:
+            self._file.close()
 
-    def planned(self, designs: Sequence[ResolvedStudy], plans: Sequence[Plan]) -> None:
+    def planned(self, plans: Sequence[Plan]) -> None:
         self._clock, self._runs = Clock(plans), Tally(sum(plan.runs for plan in plans))
         self._threshold_trials = Tally(sum(plan.threshold_trials for plan in plans))
-        for design, plan in zip(designs, plans, strict=True):
-            self._objectives[design.name] = {step.name: objective_of(design, step) for step in design.rounds}
-            self._threshold_rounds |= {
-                (design.name, step.name) for step in design.rounds if step.is_threshold
-            }
+        for plan in plans:
+            self._rounds |= {(plan.study, item.round): item for item in plan.items}
             print_estimate(self._console, plan)
-        if len(plans) > 1:
+        self._has_many_studies = len(plans) > 1
+        if len(plans) > 1 and all(plan.is_timed for plan in plans):
             self._console.print(f"In all: {duration(self._clock.total)} of computing.", style="bold")
         if self._wants_live:
             options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "redirect_stderr": False}
@@ -108,12 +123,12 @@ class Progress(Observer):
         self._clock.job_ended(job.name)
 
     def run_ended(self, study: str, run: Run) -> None:
-        is_threshold = run.kind == "trial" and (study, run.round) in self._threshold_rounds
+        is_threshold = run.kind == "trial" and self._rounds[study, run.round].is_threshold
         tally = self._threshold_trials if is_threshold else self._runs
         tally.done += 1
-        fold, scores = f"{study} {run.fold}" if len(self._objectives) > 1 else run.fold, ""
+        fold, scores = f"{study} {run.fold}" if self._has_many_studies else run.fold, ""
         if run.kind == "trial" and run.state != "failed":
-            objective = self._objectives[study][run.round]
+            objective = str(self._rounds[study, run.round].objective)
             score, best = run.metrics[objective], self._best.get(fold)
             if run.state == "complete" and (best is None or best[1].round != run.round or score > best[0]):
                 self._best.pop(fold, None)
@@ -129,7 +144,11 @@ class Progress(Observer):
             self._console.print(f"{title} {run.state}{scores}; {self._clock}")
 
     def warn(self, text: str) -> None:
-        self._console.print(f"warning: {text}")
+        if not self._raises_warnings:
+            self._console.print(f"warning: {text}")
+            return
+        with redirect_stderr(self._file):
+            super().warn(text)
 
     def _render(self) -> Group:
         elapsed = duration(time.time() - self._started)
@@ -146,7 +165,8 @@ class Progress(Observer):
 
 
 @contextmanager
-def watching(*, live: bool, as_json: bool) -> Iterator[Progress]:
+def watching(options: Options, *, as_json: bool) -> Iterator[Progress]:
     """Whatever a method prints must not end up inside the JSON."""
+    live = not (options.local or options.debug)
     with redirect_stdout(sys.stderr if as_json else sys.stdout), Progress(live=live) as progress:
         yield progress

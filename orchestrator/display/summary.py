@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from orchestrator.cli.console import plain_console
 from orchestrator.core.metrics import Metrics
 from orchestrator.core.records import Result
+from orchestrator.display.console import plain_console
 from orchestrator.search.plan import Plan
 
 COLUMNS = {"U": "U", "S": "S", "H": "H", "ZSL": "ZSL", "H_plain": "H, no offset"}
@@ -38,8 +38,11 @@ def print_estimate(console: Console, plan: Plan) -> None:
         console.print("This differs from the last study of that name, so it is kept apart from it:")
         for change in plan.changes:
             console.print(f"  {change}")
-    if not plan.job_seconds:
+    if not plan.has_jobs:
         console.print("Nothing is left to train.")
+        return
+    if not plan.is_timed:
+        console.print(f"{sum(plan.jobs.values())} jobs to run in this process; --plan estimates their time.")
         return
     memory = "GPU memory" if plan.hardware.gpus else "memory a worker"
     console.print(
@@ -58,22 +61,13 @@ def _print_plan(console: Console, plan: Plan) -> None:
         title = f"{item.title} (threshold, no training)" if item.is_threshold else item.title
         table.add_row(title, str(item.cached), str(item.to_run), searches)
     console.print(table)
-    for on_images, resources in plan.resources_by_kind.items():
-        console.print(f"Jobs on {'images' if on_images else 'features'}: {resources}")
+    for kind, resources in plan.resources.items():
+        console.print(f"Jobs on {kind}: {resources}")
 
 
 def print_plans(plans: Sequence[Plan], *, as_json: bool, many: bool = False) -> None:
     if as_json:
-        kinds = {False: "features", True: "images"}
-        objects = [
-            {
-                **asdict(plan),
-                "shares": {
-                    kinds[kind]: asdict(resources) for kind, resources in plan.resources_by_kind.items()
-                },
-            }
-            for plan in plans
-        ]
+        objects = [asdict(plan) for plan in plans]
         print(json.dumps({"plans": objects} if many else objects[0]))
         return
     console = plain_console()
@@ -110,9 +104,9 @@ def scores_table(title: str, rows: Sequence[tuple[str, int, Metrics, dict[str, f
 
 def print_result(console: Console, result: Result) -> None:
     rows = [(name, result.seeds, fold.test, fold.interval) for name, fold in result.folds.items()]
-    table = scores_table(
-        "fold", rows + [("mean", result.seeds, result.test, result.interval)] * (len(rows) > 1)
-    )
+    if len(rows) > 1:
+        rows.append(("mean", result.seeds, result.test, result.interval))
+    table = scores_table("fold", rows)
     variant = f" ({result.variant} variant)" if result.variant else ""
     spread = "mean of n seeds ± 95% interval" if result.seeds > 1 else "one seed, so no interval"
     console.print(f"\n{result.study}{variant}: test scores in percent, {spread}", style="bold")
@@ -131,7 +125,7 @@ def print_result(console: Console, result: Result) -> None:
     for note in result.notes:
         console.print(f"Note: {note}")
     for name, fold in result.folds.items():
-        console.print(f"Model{f' for {name}' * (len(result.folds) > 1)}: {fold.model}")
+        console.print(f"Model for {name}: {fold.model}" if len(result.folds) > 1 else f"Model: {fold.model}")
     print_opener(console, result)
 
 

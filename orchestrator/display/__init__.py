@@ -1,0 +1,1 @@
+"""Progress, plans and results, for a terminal or a notebook."""

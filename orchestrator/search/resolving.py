@@ -1,0 +1,123 @@
+"""From a sweep's options to a study on its data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from optuna.samplers import BaseSampler
+
+from orchestrator.core.errors import UserError, unknown
+from orchestrator.core.index import NamedStudy, catalogue, find_study
+from orchestrator.core.machine import stand_in_for_home
+from orchestrator.core.options import PRUNERS, SAMPLERS, Options
+from orchestrator.core.store import Store
+from orchestrator.core.study import Situation, Study
+from orchestrator.data.dataset import Dataset
+from orchestrator.data.opening import DatasetCache
+from orchestrator.search.resolved import ResolvedStudy, backbone_of, default_objective, trains_on_images
+from orchestrator.training.stages import EndToEnd
+
+Source = Study | Callable[[Situation], Study]
+# The options that take the place of a study's field of the same name.
+OVERRIDES = ("trials", "image_trials", "seeds", "objective", "sampler", "pruner")
+
+
+def draft(options: Options) -> Study:
+    """The study as it looks before the data is opened."""
+    named = _named(options)
+    return _applied(options, named.load(), _situation(options, named.dataset))
+
+
+def resolve(options: Options, *, dry: bool = False, datasets: DatasetCache | None = None) -> ResolvedStudy:
+    """The study on its data, with everything checked. A `dry` run downloads and writes nothing."""
+    stand_in_for_home()
+    store, named = Store(options.workspace), _named(options)
+    store.check_usable()
+    source = named.load()
+    # Without the data first, which finds typos at once and tells whether images must be fetched.
+    early = _applied(options, source, _situation(options, named.dataset))
+    benchmark = named.dataset or early.dataset
+    if benchmark is None and options.data is None:
+        raise UserError(f"{named.name} needs --data PATH, or name a benchmark, as in dsen_cub.")
+    opened = (datasets or DatasetCache()).open(
+        benchmark, options.data, store, need_images=_needs_images(early), dry=dry, yes=options.yes
+    )
+    dataset = opened.dataset
+    known = benchmark or (dataset.name if dataset.name in catalogue().DATASETS else None)
+    situation = _situation(options, known, has_domains=len(dataset.domains) > 1)
+    study, folds = _applied(options, source, situation), opened.folds(options.folds)
+    shipped = None if _needs_images(study) else dataset.features
+    if not shipped and not dataset.images:
+        raise _no_images(named.name, study, dataset)
+    own_objective = _as_written(source, situation).objective or default_objective(dataset)
+    return ResolvedStudy(
+        name=named.name if benchmark else f"{named.name}_{dataset.name}",
+        study=study,
+        options=options,
+        dataset=dataset,
+        folds=folds,
+        store=store,
+        shipped=shipped is not None,
+        input_fingerprint=shipped.fingerprint if shipped else opened.images_fingerprint,
+        source=str(named.file or named.name),
+        without_preset=_applied(options, source, replace(situation, quick=False)) if options.preset else None,
+        objective_overridden=options.objective not in (None, own_objective),
+    )
+
+
+def _named(options: Options) -> NamedStudy:
+    source = options.study
+    if isinstance(source, str | Path):
+        return find_study(str(source))
+    study = _as_written(source, _situation(options, None))
+    name = "_".join(filter(None, [study.method.name, study.dataset]))
+    return NamedStudy(name, study.dataset, lambda: source)
+
+
+def _situation(options: Options, dataset: str | None, *, has_domains: bool = False) -> Situation:
+    return Situation(dataset, options.frozen, options.preset == "quick", has_domains)
+
+
+def _as_written(source: Source, situation: Situation) -> Study:
+    study = source(situation) if callable(source) else source
+    if not isinstance(study, Study):
+        raise UserError(f"`study` must be a Study, or a function giving one, not {type(study).__name__}.")
+    return study
+
+
+def _applied(options: Options, source: Source, situation: Situation) -> Study:
+    """The study with the options applied to it."""
+    study = _as_written(source, situation)
+    backbone, _ = backbone_of(study.method)
+    resolve_name = study.method.resolve
+    if both := set(map(resolve_name, options.set)) & set(map(resolve_name, options.search)):
+        raise UserError(f"{min(both)} cannot be both fixed with --set and searched with --search.")
+    study, stages = study.fix(options.set).search(options.search), {}
+    for name, stage in study.method.stages.items():
+        if options.frozen and isinstance(stage, EndToEnd):
+            stage = stage.replace(train_backbone=False)
+        if name == backbone and any(path.startswith(f"{name}.") for path in study.fixed):
+            stage = stage.replace(prefer_shipped=False)
+        stages[name] = stage
+    given = {name: value for name in OVERRIDES if (value := getattr(options, name)) is not None}
+    study = replace(study, method=replace(study.method, stages=stages), **given)
+    if not isinstance(study.sampler, BaseSampler) and study.sampler not in SAMPLERS:
+        raise unknown("sampler", str(study.sampler), SAMPLERS)
+    if study.pruner not in PRUNERS:
+        raise unknown("pruner", str(study.pruner), PRUNERS)
+    return study
+
+
+def _needs_images(study: Study) -> bool:
+    return trains_on_images(study.method) or not backbone_of(study.method)[1].prefer_shipped
+
+
+def _no_images(name: str, study: Study, dataset: Dataset) -> UserError:
+    if trains_on_images(study.method):
+        need, remedy = "trains on images", " Add --frozen to use its features."
+    else:
+        need, remedy = "names a backbone", " Leave the backbone's settings out to use its features."
+    return UserError(
+        f"{name} {need}, but those of {dataset.name} cannot be used: "
+        f"{dataset.no_images_because.rstrip('.')}.{remedy if dataset.features else ''}"
+    )
