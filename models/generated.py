@@ -16,7 +16,7 @@ from models.scaling import ROWS_AT_ONCE, Standardise
 from orchestrator.core.errors import UserError
 from orchestrator.core.stage import Stage
 from orchestrator.training.context import Context, Problem
-from orchestrator.training.recipe import Batch, Phase, Recipe, Update, adam, cosine
+from orchestrator.training.recipe import Batch, Phase, Recipe, Terms, Update, adam, cosine
 from orchestrator.training.stages import Scores, Trained
 
 GENERATOR = "generator"
@@ -100,14 +100,18 @@ class Classifier(Trained):
         generated, labels = self.generate(context)
         S, U = context.n_seen, context.n_unseen
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: Batch) -> Terms:
             B = len(batch.labels)
             drawn = torch.randint(len(labels), (self.batch_size,), device=context.device)
             seen, unseen = model.logits(torch.cat([batch.features, generated[drawn]]))
             logits = torch.cat([seen, unseen if self.joint else unseen.detach()], dim=1)
-            real = F.cross_entropy(logits[:B], batch.labels)
-            both = (S * real + U * F.cross_entropy(logits[B:], S + labels[drawn])) / (S + U)
-            return both if self.joint else both + F.cross_entropy(unseen[B:], labels[drawn])
+            terms = {
+                "real": S * F.cross_entropy(logits[:B], batch.labels) / (S + U),
+                "generated": U * F.cross_entropy(logits[B:], S + labels[drawn]) / (S + U),
+            }
+            if not self.joint:
+                terms["unseen_head"] = F.cross_entropy(unseen[B:], labels[drawn])
+            return terms
 
         optimizer = adam(model.parameters(), self.lr, betas=(0.5, 0.999), weight_decay=self.weight_decay)
         return Recipe([Phase(self.steps, [Update("total", loss, optimizer)], cosine)], self.batch_size)

@@ -12,7 +12,7 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.stage import Stage
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.device import Precision
-from orchestrator.training.recipe import Batch, Phase, Recipe, Update, adam
+from orchestrator.training.recipe import Batch, Phase, Recipe, Terms, Update, adam
 from orchestrator.training.stages import EndToEnd, Trained
 
 BETAS = (0.5, 0.999)
@@ -108,14 +108,20 @@ class FCLSWGAN(Trained):
         def L_CLS(batch: Batch) -> Tensor:
             return F.cross_entropy(classifier(G.scaled(batch.features)), batch.labels)
 
-        def L_D(batch: Batch) -> Tensor:
+        def L_D(batch: Batch) -> Terms:
             with torch.no_grad():
                 real, fake, judge = G.scaled(batch.features), G(a[batch.labels]), critic(batch)
-            return judge(fake).mean() - judge(real).mean() + self.λ * gradient_penalty(judge, real, fake)
+            return {
+                "wasserstein": judge(fake).mean() - judge(real).mean(),
+                "gradient_penalty": self.λ * gradient_penalty(judge, real, fake),
+            }
 
-        def L_G(batch: Batch) -> Tensor:
+        def L_G(batch: Batch) -> Terms:
             fake = G(a[batch.labels])
-            return -critic(batch)(fake).mean() + self.β * F.cross_entropy(classifier(fake), batch.labels)
+            return {
+                "L_WGAN": -critic(batch)(fake).mean(),
+                "L_CLS": self.β * F.cross_entropy(classifier(fake), batch.labels),
+            }
 
         first = Update("classifier", L_CLS, adam(classifier.parameters(), self.classifier_lr, betas=BETAS))
         turns = [

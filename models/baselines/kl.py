@@ -13,6 +13,7 @@ from models.baselines.descent import Descent
 from models.geometry import Scorer, centred, squared_distances, unit
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.device import Precision
+from orchestrator.training.recipe import Terms
 
 
 class Kernels(Scorer):
@@ -48,8 +49,11 @@ class KL(Descent):
     def prepare(self, model: Kernels, context: Context) -> None:
         model.mean.copy_(context.features.mean(0))
 
-    def loss(self, model: Kernels, x: Tensor, y: Tensor) -> Tensor:
+    def terms(self, model: Kernels, x: Tensor, y: Tensor) -> Terms:
         k = model.kernels(x, model.a[: model.n_seen])
         own = y[:, None] == torch.arange(model.n_seen, device=y.device)
         weight = self.λ / max(model.n_seen - 1, 1)
-        return torch.where(own, (1 - k).square(), weight * k.square()).sum((0, 2)).mean()
+        return {
+            "within_class": torch.where(own, (1 - k).square(), 0).sum((0, 2)).mean(),
+            "between_class": torch.where(own, 0, weight * k.square()).sum((0, 2)).mean(),
+        }

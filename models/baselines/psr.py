@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from models.baselines.descent import Descent
 from models.geometry import Scorer, centred, unit
 from orchestrator.training.context import Context, Problem
+from orchestrator.training.recipe import Terms
 
 
 class Relations(Scorer):
@@ -57,7 +58,7 @@ class PSR(Descent):
     def prepare(self, model: Relations, context: Context) -> None:
         model.mean.copy_(context.features.mean(0))
 
-    def loss(self, model: Relations, x: Tensor, y: Tensor) -> Tensor:
+    def terms(self, model: Relations, x: Tensor, y: Tensor) -> Terms:
         a = model.a[: model.n_seen]
         embeddings = model.f(a)
         similarities = model.similarities(x, embeddings)
@@ -66,5 +67,6 @@ class PSR(Descent):
         dissimilar = hardest((self.τ - δ) * s, other & (δ < self.τ))
         O2 = hardest(F.relu(self.τ - s) + F.relu(s - δ), other & (δ >= self.τ))
         O3 = (model.g(embeddings) - a).square().sum(1)
-        of_class = dissimilar + self.λ1 * O2 + self.λ2 * O3
-        return (of_class - similarities).gather(1, y[:, None]).mean()
+        terms = {"O1": dissimilar - similarities, "O2": self.λ1 * O2, "O3": self.λ2 * O3}
+        # Each sample counts the value for its own class.
+        return {name: each.expand(len(y), -1).gather(1, y[:, None]).mean() for name, each in terms.items()}

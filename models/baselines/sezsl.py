@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from models.generated import FeatureGenerator
 from models.scaling import Standardise
 from orchestrator.training.context import Context, Problem
-from orchestrator.training.recipe import Batch, Phase, Recipe, Update, adam, cosine
+from orchestrator.training.recipe import Batch, Phase, Recipe, Terms, Update, adam, cosine, total_loss
 from orchestrator.training.stages import Trained
 
 
@@ -51,7 +51,7 @@ class Decoder(FeatureGenerator):
 
 @dataclass(frozen=True)
 class Objectives:
-    """For standardised features x (B, D), their classes' vectors a (B, A), and those of any classes."""
+    """Losses for standardised features x (B, D), their class vectors a (B, A), and random ones, any_a."""
 
     stage: "SEZSL"
     G: Decoder
@@ -61,21 +61,30 @@ class Objectives:
     def posterior(self, x: Tensor) -> tuple[Tensor, ...]:
         return self.E(x).float().chunk(2, dim=1)
 
-    def vae(self, x: Tensor, a: Tensor) -> Tensor:
+    def vae(self, x: Tensor, a: Tensor) -> Terms:
+        """The two terms of L_VAE."""
         μ, log_variance = self.posterior(x)
         z = μ + torch.randn_like(μ) * (log_variance / 2).exp()
-        return misfit(self.G(a, z), x) + divergence(μ, log_variance)
+        return {"reconstruction": misfit(self.G(a, z), x), "KL": divergence(μ, log_variance)}
 
-    def regressor(self, x: Tensor, a: Tensor, any_a: Tensor) -> Tensor:
+    def regressor(self, x: Tensor, a: Tensor, any_a: Tensor) -> Terms:
         """L_Sup + λ_R L_Unsup."""
-        return misfit(self.R(x), a) + self.stage.λ_R * misfit(self.R(self.G(any_a).detach()), any_a)
+        return {
+            "L_Sup": misfit(self.R(x), a),
+            "L_Unsup": self.stage.λ_R * misfit(self.R(self.G(any_a).detach()), any_a),
+        }
 
-    def generator(self, x: Tensor, a: Tensor, any_a: Tensor) -> Tensor:
+    def generator(self, x: Tensor, a: Tensor, any_a: Tensor) -> Terms:
         """L_VAE + λ_c L_c + λ_reg L_Reg + λ_E L_E."""
         stage, generated = self.stage, self.G(any_a)
         L_c, L_Reg = misfit(self.R(generated), any_a), misfit(self.G(a), x)
         L_E = divergence(*self.posterior(generated))
-        return self.vae(x, a) + stage.λ_c * L_c + stage.λ_reg * L_Reg + stage.λ_E * L_E
+        return {
+            "L_VAE": total_loss(self.vae(x, a)),
+            "L_c": stage.λ_c * L_c,
+            "L_Reg": stage.λ_reg * L_Reg,
+            "L_E": stage.λ_E * L_E,
+        }
 
 
 class SEZSL(Trained):

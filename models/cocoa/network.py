@@ -61,7 +61,7 @@ class Generator(FeatureGenerator):
         self.standardise = Standardise(problem.n_attributes)
         self.E_gen = nn.Parameter(torch.randn(problem.n_domains, E))
         C = problem.n_attributes + E
-        self.body = Conditioned(Z + C * c_in, hidden, coordinates.width, C, nn.Linear)
+        self.body = Conditioned(Z + C if c_in else Z, hidden, coordinates.width, C, nn.Linear)
 
     def forward(self, a: Tensor, e: Tensor) -> Tensor:
         """Features in the GAN's coordinates, from class vectors (B, A) and domain embeddings (B, E)."""

@@ -15,21 +15,21 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.stage import Stage
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.exhibits import generated_sample
-from orchestrator.training.recipe import Batch, Phase, Recipe, Update, adam
+from orchestrator.training.recipe import Batch, Phase, Recipe, Terms, Update, adam
 from orchestrator.training.stages import Trained
 
 ENCODER = "encoder"
 BETAS = (0.0, 0.9)
 
 
-def discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:
+def discriminator_loss(real: Tensor, fake: Tensor) -> Terms:
     """Eq. 3, from D's scores."""
-    return (1 - real).relu().mean() + (1 + fake).relu().mean()
+    return {"real": (1 - real).relu().mean(), "fake": (1 + fake).relu().mean()}
 
 
-def generator_loss(fake: Tensor, logits: Tensor, labels: Tensor, λ_G: float) -> Tensor:
+def generator_loss(fake: Tensor, logits: Tensor, labels: Tensor, λ_G: float) -> Terms:
     """Eq. 4, from D's scores and the logits a' p(f) of generated features."""
-    return -fake.mean() + λ_G * F.cross_entropy(logits, labels)
+    return {"adversarial": -fake.mean(), "L_CE": λ_G * F.cross_entropy(logits, labels)}
 
 
 class GAN(Trained):
@@ -71,7 +71,8 @@ class GAN(Trained):
 
     def build(self, problem: Problem) -> Generator:
         coordinates = Coordinates(problem.n_features, self.components, self.whitening)
-        hidden, E = [self.hidden] * self.blocks, self.embedding * self.domain_context
+        hidden = [self.hidden] * self.blocks
+        E = self.embedding if self.domain_context else 0
         return Generator(problem, coordinates, hidden, self.noise, E, c_in=self.context_as_input)
 
     def generator_optimizer(self, G: Generator) -> torch.optim.Adam:
@@ -91,21 +92,25 @@ class GAN(Trained):
         D = Discriminator(*sizes, self.embedding, spectral=self.spectral_norm).to(context.device)
 
         def generate(batch: Batch) -> Tensor:
-            """For the real batch's classes and domains, so that D cannot win by how common a pair is."""
+            """Features of the real batch's classes and domains, so D cannot win by how common a pair is."""
             a_y = a[batch.labels]
             return G(a_y + self.σ * G.standardise.scale * torch.randn_like(a_y), G.E_gen[batch.domains])
 
         def judge(batch: Batch, fake: Tensor) -> tuple[Tensor, ...]:
-            """In one batch: normalised apart, real and fake would not differ in mean or scale."""
-            y, d = batch.labels.repeat(2), batch.domains.repeat(2) * self.domains_in_D
+            """D's scores of the real and the fake features.
+
+            They pass as one batch: normalised apart, they would not differ in mean or scale.
+            """
+            y = batch.labels.repeat(2)
+            d = batch.domains.repeat(2) if self.domains_in_D else torch.zeros_like(y)
             return D(torch.cat([real[batch.positions], fake]), a_D[y], d).chunk(2)
 
-        def L_D(batch: Batch) -> Tensor:
+        def L_D(batch: Batch) -> Terms:
             with torch.no_grad():
                 fake = generate(batch)
             return discriminator_loss(*judge(batch, fake))
 
-        def L_G(batch: Batch) -> Tensor:
+        def L_G(batch: Batch) -> Terms:
             fake = generate(batch)
             logits = projector.logits(G.coordinates.undo(fake))
             return generator_loss(judge(batch, fake)[1], logits, batch.labels, self.λ_G)
@@ -118,5 +123,5 @@ class GAN(Trained):
         return Recipe([phase], self.batch_size, balanced=True, aids=D)
 
     def exhibits(self, model: Generator, context: Context) -> dict[str, Tensor]:
-        """For the paper's Figure 2."""
+        """A sample of generated features, for the paper's Figure 2."""
         return generated_sample(context, model.in_domains)

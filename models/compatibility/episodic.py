@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from models.compatibility.network import projection
 from models.compatibility.parts import Part, Shared
-from orchestrator.training.recipe import Batch
+from orchestrator.training.recipe import Batch, Terms
 
 WARM_UP = 1 / 6  # the share of training in which the specialists are too poor to learn from
 
@@ -52,11 +52,11 @@ class EpiFCR(Part):
         )
 
     def specialists(self, batch: Batch) -> Tensor:
-        """The sum of their own losses."""
+        """The sum of the domain-specific losses: each specialist's, on its own domain."""
         projected = self.project(self.extract(batch.inputs), fixed=False)
         return len(self.encoders) * self.shared.loss(projected, batch.labels)
 
-    def episodes(self, batch: Batch, f: Tensor) -> Tensor:
+    def episodes(self, batch: Batch, f: Tensor) -> Terms:
         """The F, C and R terms. They train the shared model alone."""
         loss, order = self.shared.loss, next_domains(len(f), len(self.encoders), f.device)
         with torch.no_grad():
@@ -64,7 +64,12 @@ class EpiFCR(Part):
         L_F = loss(self.project(f[order], fixed=True), batch.labels[order])
         L_C = loss(self.shared.model.p(foreign), batch.labels[order])
         L_R = loss(self.random(f), batch.labels)
-        return (batch.progress >= WARM_UP) * (self.λ_F * L_F + self.λ_C * L_C) + self.λ_R * L_R
+        is_warm = batch.progress >= WARM_UP
+        return {
+            "L_F": torch.where(is_warm, self.λ_F * L_F, 0),
+            "L_C": torch.where(is_warm, self.λ_C * L_C, 0),
+            "L_R": self.λ_R * L_R,
+        }
 
-    def forward(self, batch: Batch, f: Tensor) -> Tensor:
-        return self.episodes(batch, f) + self.specialists(batch)
+    def forward(self, batch: Batch, f: Tensor) -> Terms:
+        return {**self.episodes(batch, f), "L_DS": self.specialists(batch)}

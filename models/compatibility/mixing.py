@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from models.compatibility.parts import Part, Shared
-from orchestrator.training.recipe import Batch
+from orchestrator.training.recipe import Batch, Terms
 
 β_MIN = 0.1
 
@@ -61,17 +61,20 @@ class Mixing(Part):
         return partner, torch.distributions.Beta(β, β, validate_args=False).sample((size,))
 
     def term(self, batch: Batch, x: Tensor, *, encode: bool) -> Tensor:
-        """Under cross-entropy, mixing two labels' losses is the same as mixing one-hot labels."""
+        """The loss of mixed inputs, if `encode`, or else of mixed features.
+
+        It mixes the two labels' losses, which under cross-entropy is the same as mixing one-hot labels.
+        """
         shared, (partner, λ) = self.shared, self.draw(len(x), batch.progress)
         mixed = torch.lerp(x[partner], x, λ.view(-1, *[1] * (x.dim() - 1)).to(x.dtype))
         scores = shared.model.seen_scores(shared.model.p(shared.f(mixed) if encode else mixed))
         own, other = (shared.criterion(scores, labels) for labels in (batch.labels, batch.labels[partner]))
         return (λ * own + (1 - λ) * other).mean()
 
-    def forward(self, batch: Batch, f: Tensor) -> Tensor:
-        loss = f.new_zeros(())
+    def forward(self, batch: Batch, f: Tensor) -> Terms:
+        terms = {}
         if self.η_I:
-            loss = loss + self.η_I * self.term(batch, batch.inputs, encode=True)
+            terms["L_M-IMG"] = self.η_I * self.term(batch, batch.inputs, encode=True)
         if self.η_F:
-            loss = loss + self.η_F * self.term(batch, f, encode=False)
-        return loss
+            terms["L_M-F"] = self.η_F * self.term(batch, f, encode=False)
+        return terms

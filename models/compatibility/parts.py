@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from models.compatibility.network import Projector
 from orchestrator.training.context import Context
-from orchestrator.training.recipe import Batch
+from orchestrator.training.recipe import Batch, Loss, Terms
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,20 @@ class Shared:
 
 
 class Part(nn.Module, ABC):
-    """One more term of the loss. Its parameters train with the model and are then dropped."""
+    """An addition to the loss. Its parameters train with the model and are then dropped."""
 
     def __init__(self, shared: Shared) -> None:
         super().__init__()
         self.shared = shared
 
     @abstractmethod
-    def forward(self, batch: Batch, f: Tensor) -> Tensor:
-        """The weighted term, given the batch's features f (B, D)."""
+    def forward(self, batch: Batch, f: Tensor) -> Loss:
+        """The weighted term, or several by name, given the batch's features f (B, D)."""
+
+    def terms(self, batch: Batch, f: Tensor) -> Terms:
+        """The same by name. A single term is named after the part's class."""
+        loss = self(batch, f)
+        return {type(self).__name__: loss} if isinstance(loss, Tensor) else loss
 
 
 def rotate(images: Tensor, turns: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import nn
 
 from models.compatibility.episodic import EpiFCR
 from models.compatibility.losses import LOSSES, LossName
@@ -15,7 +15,7 @@ from models.compatibility.parts import DANN, Part, Rotation, Shared
 from orchestrator.core.errors import UserError
 from orchestrator.core.stage import Stage
 from orchestrator.training.context import Context, Problem
-from orchestrator.training.recipe import Batch, Phase, Recipe, Update, adam, sgd, tenfold_drops
+from orchestrator.training.recipe import Batch, Loss, Phase, Recipe, Update, adam, sgd, tenfold_drops
 from orchestrator.training.stages import EndToEnd
 
 
@@ -92,13 +92,18 @@ class Compatibility(EndToEnd):
         if not self.train_backbone:
             model.standardise.fit(context.features)
         shared = Shared(context, model, lambda scores, y: LOSSES[self.loss](scores, y, self.margin))
-        parts = nn.ModuleList(self.parts(shared)).to(context.device)
+        parts = self.parts(shared)
+        aids = nn.ModuleList(parts).to(context.device)
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: Batch) -> Loss:
             f = model.f(batch.features)
-            return sum((part(batch, f) for part in parts), shared.loss(model.p(f), batch.labels))
+            terms = {"compatibility": shared.loss(model.p(f), batch.labels)}
+            for part in parts:
+                for name, term in part.terms(batch, f).items():
+                    terms[name] = terms[name] + term if name in terms else term
+            return terms if parts else terms["compatibility"]
 
-        optimizer = self.make_optimizer(nn.ModuleList([model, parts]), nn.ModuleList(context.encoders))
+        optimizer = self.make_optimizer(nn.ModuleList([model, aids]), nn.ModuleList(context.encoders))
         steps = self.steps or context.steps(self.epochs, self.batch_size, balanced=True)
         phase = Phase(steps, [Update("total", loss, optimizer)], tenfold_drops(3 / 4))
-        return Recipe([phase], self.batch_size, balanced=True, aids=parts, reports=max(round(self.epochs), 1))
+        return Recipe([phase], self.batch_size, balanced=True, aids=aids, reports=max(round(self.epochs), 1))

@@ -77,7 +77,8 @@ class DSEN(nn.Module):
         self.φ_t = two_layers(A, hidden, D, variant) if φ_t else None
         self.φ_sr = two_layers(D, hidden, A, variant) if φ_s or φ_t else None
         released = variant == "released"
-        self.p = nn.Linear(D, problem.n_seen + problem.n_unseen * released) if division else None
+        outputs = problem.n_seen + problem.n_unseen if released else problem.n_seen
+        self.p = nn.Linear(D, outputs) if division else None
         # The released code's 1x1 convolution is here on pooled features.
         self.head = nn.Sequential(nn.Linear(D, D), nn.ReLU()) if released else Rescale()
         # Until the transfer, φ_t is untrained and φ_s stands in for it, so early scores mean something.

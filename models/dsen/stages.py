@@ -48,7 +48,7 @@ class Heads(Trained):
         return self
 
     def identity(self) -> dict[str, Any]:
-        """The mark keeps a workspace's older results, trained on unscaled features, from being reused."""
+        """The settings, marked "rescaled" so that stored results of unscaled features are not reused."""
         return self.settings() if self.variant == "default" else {**self.settings(), "rescaled": True}
 
     def build(self, problem: Problem) -> DSEN:
@@ -76,7 +76,9 @@ class Heads(Trained):
         objective = Objective(model, self.variant, self.λ1, self.λ2, self.α)
         optimizer = self.optimizer(model, lr, {"params": context.encoder.parameters(), "lr": backbone_lr})
         return Update(
-            "total", lambda batch: objective(batch.features, batch.labels, seen_only=seen_only), optimizer
+            "total",
+            lambda batch: objective.terms(batch.features, batch.labels, seen_only=seen_only),
+            optimizer,
         )
 
     def phases(self, model: DSEN, context: Context, backbone_lr: float = 0.0) -> list[Phase]:

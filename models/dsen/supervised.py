@@ -16,7 +16,7 @@ from models.dsen.losses import as_data
 from models.dsen.network import DSEN
 from models.dsen.stages import Heads
 from orchestrator.training.context import Context, Problem
-from orchestrator.training.recipe import Batch, Recipe
+from orchestrator.training.recipe import Batch, Recipe, Terms
 from orchestrator.training.stages import Scores
 
 
@@ -54,7 +54,11 @@ class Supervised(Heads):
         *seen_only, joint = recipe.phases
         (update,) = joint.updates
 
-        def loss(batch: Batch) -> Tensor:
-            return update.loss(batch) + self.λ2 * self.α * model.pseudo_loss(batch.features)
+        def loss(batch: Batch) -> Terms:
+            terms = update.loss(batch)
+            assert not isinstance(terms, Tensor)
+            # With α = 0 DSEN's own term for the unseen classes is 0, and the cross-entropy is added to it.
+            pseudo = self.λ2 * self.α * model.pseudo_loss(batch.features)
+            return {**terms, "L_ddc_unseen": terms["L_ddc_unseen"] + pseudo}
 
         return replace(recipe, phases=[*seen_only, replace(joint, updates=[replace(update, loss=loss)])])

@@ -41,8 +41,10 @@ class Checkpoint:
         self._saved, self._cost = time.monotonic(), 0.0
 
     def is_due(self, *, at_milestone: bool) -> bool:
-        paid_for = min((self._cost - NEGLIGIBLE_SECONDS) / MAX_SHARE_OF_TIME, MOST_SECONDS_BETWEEN)
-        return time.monotonic() - self._saved >= max(paid_for, 0 if at_milestone else SECONDS_BETWEEN)
+        """Whether to save now. A slow save is repeated less often, and a milestone is saved sooner."""
+        wait_for_cost = min((self._cost - NEGLIGIBLE_SECONDS) / MAX_SHARE_OF_TIME, MOST_SECONDS_BETWEEN)
+        least_wait = 0 if at_milestone else SECONDS_BETWEEN
+        return time.monotonic() - self._saved >= max(wait_for_cost, least_wait)
 
     def save(self, modules: nn.Module, optimizers: Sequence[torch.optim.Optimizer], notes: Any) -> None:
         started = time.monotonic()

@@ -70,6 +70,7 @@ class Context(Problem):
         return self.encoders[-1]
 
     def steps(self, epochs: float, batch_size: int, *, balanced: bool = False) -> int:
+        """The number of steps in so many epochs. If `balanced`, an epoch covers the smallest domain."""
         order = Order(self.domains.cpu().numpy(), batch_size, balanced=balanced)
         return max(round(epochs * order.steps_per_epoch), 1)
 

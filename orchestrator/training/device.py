@@ -13,7 +13,8 @@ from torch import Tensor
 
 Precision = Literal["auto", "float32"]
 Inputs = Mapping[str, Tensor]
-NOT_CAPTURING = threading.Lock()  # for threads that may synchronise the device, which would void a capture
+# Held during a capture, and by threads that may synchronise the device, which would void the capture.
+NOT_CAPTURING = threading.Lock()
 STEPS_BEFORE_CAPTURE = 3  # optimiser state and library workspaces must exist first
 LANE_STREAMS = 16  # more than the trials of a pack
 
@@ -26,7 +27,7 @@ def default_device() -> torch.device:
 
 @cache
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware: emulated, it is slower than float32."""
+    """Whether the hardware itself has bfloat16. Where it is emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
@@ -54,7 +55,11 @@ def threads(count: int) -> Iterator[None]:
 
 @cache
 def _lane_streams(device: torch.device) -> Iterator[torch.cuda.Stream]:
-    """torch hands out 32 streams in turn, and the JPEG decoder keeps one. A capture on that one fails."""
+    """The streams that trials use in turn.
+
+    torch has a pool of 32, of which the JPEG decoder keeps one, and a capture on that one fails. Asking for a
+    new stream for every trial would sooner or later give that one.
+    """
     return itertools.cycle([torch.cuda.Stream(device) for _ in range(LANE_STREAMS)])
 
 

@@ -15,7 +15,7 @@ TRAINING_EACH = 20
 
 
 def _some(items: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    """The same ones for every method and seed, so that figures can be compared."""
+    """Up to `count` of the items: the same for every method and seed, so that figures can be compared."""
     return np.sort(np.random.default_rng(0).permutation(items)[:count])
 
 

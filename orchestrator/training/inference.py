@@ -22,9 +22,9 @@ class Diverged(Exception):
 
 @torch.no_grad()
 def extract(network: nn.Module, pixels: Pixels, rows: NDArray[np.int64], precision: Precision) -> Tensor:
-    """(len(rows), D) in float32. The workers of one trial share the work."""
+    """The features (len(rows), D) of these images, in float32. The workers of one trial share the work."""
     network.eval()
-    # With fewer rows than workers, an idle one still needs the width.
+    # A worker that is left without rows still encodes one image, to learn how wide the features are.
     own = rows[own_share()]
     todo = own if len(own) else rows[:1]
     size = max(EXTRACTION_PIXELS[pixels.device.type] // pixels.size**2, 1)
@@ -39,7 +39,7 @@ def extract(network: nn.Module, pixels: Pixels, rows: NDArray[np.int64], precisi
 
 @torch.no_grad()
 def predict(model: nn.Module, features: Tensor, n_seen: int) -> Predictions:
-    """Always in float32, so that a saved model repeats its answers."""
+    """The model's answers. It always runs in float32, so that a saved model repeats them."""
     model.eval()
     parts = []
     for chunk in features.split(PREDICTION_BATCH):

@@ -18,10 +18,10 @@ from orchestrator.data.order import Order
 from orchestrator.training.checkpoint import Checkpoint
 from orchestrator.training.context import Context
 from orchestrator.training.device import Graphed, Inputs, autocast, reseed
-from orchestrator.training.inference import Diverged
+from orchestrator.training.meters import LossMeter, SpeedMeter
 from orchestrator.training.parallel import average_gradients, from_leader, world_size
 from orchestrator.training.pixels import ahead
-from orchestrator.training.recipe import Batch, Phase
+from orchestrator.training.recipe import Batch, Phase, total_loss
 from orchestrator.training.stages import Trained
 
 STEPS_A_TABLE = 128  # batch positions go to the device this many steps at a time
@@ -36,6 +36,8 @@ class Hooks:
     validate: Callable[[], Metrics] | None = None
     should_stop: Callable[[Curve], bool] | None = None
     checkpoint: Checkpoint | None = None
+    # Called with the curve so far after every report, before `should_stop`, in every worker of the trial.
+    on_report: Callable[[Curve], None] | None = None
 
 
 class Training:
@@ -50,9 +52,8 @@ class Training:
         self.order = Order(
             context.domains.cpu().numpy(), recipe.batch_size, balanced=recipe.balanced, seed=self._seed
         )
-        # Sums and counts since the last report stay on the device: reading one would stall a GPU.
-        self._losses = {update.name: torch.zeros(2, device=context.device) for update in updates}
-        self._one = torch.ones((), device=context.device)
+        self._losses = LossMeter([update.name for update in updates], context.device)
+        self._speed = SpeedMeter()
         self._graphed = context.device.type == "cuda" and stage.capturable and world_size() == 1
         self.curve: Curve = []
         self.step = 0
@@ -60,25 +61,32 @@ class Training:
     def run(self) -> Generator[None, None, bool]:
         """Yields after each step, so that trials can take turns. Returns whether it ran to the end."""
         self._restore()
-        total, checkpoint = self.recipe.steps, self._hooks.checkpoint
+        total = self.recipe.steps
         reports = {math.ceil(total * (i + 1) / self.recipe.reports) for i in range(self.recipe.reports)}
-        start = draws = 0
+        earlier_steps = earlier_draws = 0
         for phase in self.recipe.phases:
-            for _ in self.steps(phase, self.step - start, draws):
-                if self.step in reports and not self._report():
-                    return False
-                epoch_of_images = self._hooks.pixels is not None and self.step in reports
-                if checkpoint and self.step < total and checkpoint.is_due(at_milestone=epoch_of_images):
-                    losses = {name: each.tolist() for name, each in self._losses.items()}
-                    notes = {"step": self.step, "curve": self.curve, "losses": losses}
-                    checkpoint.save(self.modules, self._optimizers, {**notes, "progress": self.step / total})
+            first = self.step - earlier_steps
+            steps = self.steps(phase, first, earlier_draws)
+            for _ in range(first, phase.steps):
+                with self._speed.timing():
+                    next(steps)
+                self._speed.add(self.order.batch_size * _draws(phase))
+                if self.step in reports:
+                    self._report()
+                    if self._should_stop():
+                        return False
+                self._save_if_due(after_report=self.step in reports)
                 yield
-            start += phase.steps
-            draws += phase.steps * _draws(phase)
+            steps.close()
+            earlier_steps += phase.steps
+            earlier_draws += phase.steps * _draws(phase)
         return True
 
-    def steps(self, phase: Phase, first: int = 0, earlier_draws: int = 0) -> Iterator[None]:
-        """The phase's steps from `first` on, and nothing else."""
+    def steps(self, phase: Phase, first: int = 0, earlier_draws: int = 0) -> Generator[None, None, None]:
+        """Runs the phase from its step `first` on, without reports or checkpoints, and yields after each.
+
+        `earlier_draws` is the number of batches that earlier phases took.
+        """
         device = self._context.device
         if first >= phase.steps:
             return
@@ -88,7 +96,7 @@ class Training:
         groups = [group for update in phase.updates for group in update.optimizer.param_groups]
         for group in groups:
             group.setdefault("initial_lr", float(group["lr"]))
-            if self._graphed:  # a graph would freeze a number
+            if self._graphed:  # a graph would keep a Python number for ever, but rereads a tensor
                 group["lr"] = torch.tensor(group["initial_lr"], device=device)
         run: Callable[[Inputs], None] = partial(self._step, phase)
         run = Graphed(run) if self._graphed else run
@@ -128,35 +136,48 @@ class Training:
             update.optimizer.zero_grad()
             with autocast(self._context.device, self._stage.precision):
                 loss = update.loss(batch)
-            loss.backward(inputs=parameters)
+                total = total_loss(loss)
+            total.backward(inputs=parameters)
             if world_size() > 1:
                 average_gradients([each for each in parameters if each not in self._in_encoders])
             update.optimizer.step()
-            self._losses[update.name] += torch.stack([loss.detach().float(), self._one])
+            self._losses.add(update.name, total, loss)
 
-    def _report(self) -> bool:
-        entry: dict[str, float] = {"step": self.step}
-        for name, sums in self._losses.items():
-            total, count = sums.tolist()
-            sums.zero_()
-            if not math.isfinite(total):
-                raise Diverged(f"the {name} loss is {total} by step {self.step}")
-            if count:
-                entry[f"loss/{name}"] = total / count
+    def _report(self) -> None:
+        with self._speed.timing():  # reading the losses waits for the steps that a GPU still has queued
+            entry: dict[str, float] = {"step": self.step, **self._losses.take_means(self.step)}
+        if self._hooks.pixels:
+            entry["images_per_second"] = self._speed.take_rate()
         if self._hooks.validate:
             entry |= {f"val/{name}": value for name, value in self._hooks.validate().items()}
             self.modules.train()
         self.curve.append(from_leader(entry))
-        stop = self._hooks.should_stop
-        return not (stop and self.step < self.recipe.steps and stop(self.curve))
+        if self._hooks.on_report:
+            self._hooks.on_report(list(self.curve))
+
+    def _should_stop(self) -> bool:
+        """A stage that has done its last step is never stopped."""
+        should_stop = self._hooks.should_stop
+        return should_stop is not None and self.step < self.recipe.steps and should_stop(self.curve)
+
+    def _save_if_due(self, *, after_report: bool) -> None:
+        checkpoint = self._hooks.checkpoint
+        if checkpoint is None or self.step == self.recipe.steps:
+            return
+        # On images a report ends an epoch, which is enough work to be worth saving at once.
+        if checkpoint.is_due(at_milestone=after_report and self._hooks.pixels is not None):
+            with self._speed.timing():
+                losses = self._losses.state()
+            notes = {"step": self.step, "curve": self.curve, "progress": self.step / self.recipe.steps}
+            checkpoint.save(self.modules, self._optimizers, notes | losses)
 
     def _restore(self) -> None:
         checkpoint = self._hooks.checkpoint
         if checkpoint and (notes := checkpoint.restore(self.modules, self._optimizers)):
             self.step, self.curve = notes["step"], notes["curve"]
-            for name, sums in notes["losses"].items():
-                self._losses[name].copy_(torch.tensor(sums))
+            self._losses.restore(notes)
 
 
 def _draws(phase: Phase) -> int:
+    """The number of batches that one step of the phase takes."""
     return sum(update.repeats for update in phase.updates)

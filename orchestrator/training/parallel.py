@@ -56,7 +56,10 @@ def gather(share: Tensor, total: int) -> Tensor:
 
 
 def average_gradients(parameters: Sequence[Tensor]) -> None:
-    """For the replicated heads. Their gradients agree already, but rounding must not let them drift apart."""
+    """Average the gradients of the heads, of which every worker has a copy.
+
+    They agree already but for rounding, which would let the copies drift apart.
+    """
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     if gradients:
         flat = torch.cat([gradient.reshape(-1) for gradient in gradients])
@@ -128,7 +131,10 @@ def _shared_batch_norm(
 
 
 class _SharingStatistics(TorchFunctionMode):
-    """torch's SyncBatchNorm refuses CPUs, and swapping modules would drop activations that timm fuses in."""
+    """Makes batch normalisation use the statistics of all workers' images.
+
+    torch's SyncBatchNorm refuses CPUs, and swapping modules would drop activations that timm fuses in.
+    """
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -137,7 +143,10 @@ class _SharingStatistics(TorchFunctionMode):
 
 
 def _replicate(network: nn.Module) -> nn.Module:
-    """Shared statistics keep the buffers equal. The option's new name is not in torch 2.11."""
+    """The network under DDP. Its buffers are not broadcast, since shared statistics keep them equal.
+
+    Newer versions of torch warn about that option's name, but torch 2.11 has no other.
+    """
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         return DistributedDataParallel(network, broadcast_buffers=False)
 
@@ -154,7 +163,7 @@ class TrainableBackbone(nn.Module):
         self._wrapped = [_replicate(network)] if world_size() > 1 else []
 
     def compile_network(self) -> None:
-        """For training on one worker. torch keeps the kernels on disk, so later trials start sooner."""
+        """Compile it for training on one worker. torch keeps the kernels on disk for later trials."""
         self._compiled = [torch.compile(self.network, dynamic=False)]
 
     def train(self, mode: bool = True) -> Self:
@@ -169,7 +178,8 @@ class TrainableBackbone(nn.Module):
 
     def encode_share(self, images: Tensor, total: int) -> Tensor:
         if not self._wrapped:
-            return (self._compiled[0] if self._compiled else self.network)(images).float()
+            network = self._compiled[0] if self._compiled else self.network
+            return network(images).float()
         with _SharingStatistics():
             features = (self._wrapped[0] if torch.is_grad_enabled() else self.network)(images)
         return gather(features.float(), total)

@@ -37,7 +37,7 @@ class Pixels:
         return image[:, top : top + height, left : left + width]
 
     def _resized_crop(self, image: Tensor, down: float, across: float, area: float, aspect: float) -> Tensor:
-        """8-100% of the area, at an aspect of 3/4 to 4/3."""
+        """A crop of 8-100% of the area at an aspect of 3/4 to 4/3, from four numbers in [0, 1)."""
         side = math.sqrt((0.08 + 0.92 * area) * image.shape[1] * image.shape[2])
         stretch = (4 / 3) ** (aspect - 0.5)
         height, width = min(round(side / stretch), image.shape[1]), min(round(side * stretch), image.shape[2])
@@ -48,7 +48,10 @@ class Pixels:
         return _stack([self._crop(image, 0.5, 0.5, self.size, self.size) for image in self._decode(rows)])
 
     def augmented_share(self, rows: NDArray[np.int64], augmentation: str, seed: list[int]) -> Tensor:
-        """This worker's share of the batch. The draws are for all of it, so workers change nothing."""
+        """This worker's share of the batch, randomly cropped and flipped.
+
+        Random numbers are drawn for the whole batch, so the images do not depend on the number of workers.
+        """
         if augmentation == "none":
             return self.centred(rows[own_share()])
         draws = np.random.default_rng(seed).random((len(rows), 5))[own_share()]

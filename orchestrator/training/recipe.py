@@ -1,7 +1,7 @@
 """How a trained stage describes its training."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,22 @@ from orchestrator.training.context import Context
 from orchestrator.training.parallel import TrainableBackbone, gather
 
 Schedule = Callable[[float], float]  # from the share of the phase that is done to a factor on the rate
+Terms = Mapping[str, Tensor]  # the named parts of a loss: scalars, each already multiplied by its weight
+Loss = Tensor | Terms
+
+
+def total_loss(loss: Loss) -> Tensor:
+    """The scalar to minimise: the loss itself, or the sum of its terms."""
+    if isinstance(loss, Tensor):
+        return loss
+    if not isinstance(loss, Mapping) or not loss:
+        raise TypeError(f"A loss must be a tensor or a mapping of one or more named terms, not {loss!r}.")
+    for name, term in loss.items():
+        if not isinstance(term, Tensor) or term.dim() != 0:
+            found = f"has the shape {tuple(term.shape)}" if isinstance(term, Tensor) else f"is {term!r}"
+            raise TypeError(f"The term {name!r} of a loss must be a scalar tensor, but it {found}.")
+    first, *rest = loss.values()
+    return sum(rest, first)
 
 
 class Batch:
@@ -50,10 +66,13 @@ class Batch:
 
 @dataclass(frozen=True)
 class Update:
-    """One optimiser's turn: `repeats` steps, each on a fresh batch. Only its parameters get gradients."""
+    """One optimiser's turn: `repeats` steps, each on a fresh batch. Only its parameters get gradients.
+
+    `loss` gives a scalar, or named terms that the loop adds up and records one by one.
+    """
 
     name: str
-    loss: Callable[[Batch], Tensor]
+    loss: Callable[[Batch], Loss]
     optimizer: torch.optim.Optimizer
     repeats: int = 1
 
@@ -63,11 +82,13 @@ def constant(progress: float) -> float:
 
 
 def cosine(progress: float) -> float:
+    """Half a cosine wave, from 1 down to 0."""
     return (1 + math.cos(math.pi * progress)) / 2
 
 
 def tenfold_drops(*at: float) -> Schedule:
-    return lambda progress: 0.1 ** sum(progress >= point for point in at)
+    """Divides the rate by ten at each of these shares of the phase."""
+    return lambda progress: 0.1 ** len([point for point in at if progress >= point])
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Extractor(Stage):
     image_size: int = Field(default=224, ge=8, le=2048)
     resize: Literal["crop", "squash"] = "crop"
     precision: Precision = "auto"
-    # Whether the data set's own features may stand in when nothing trains on images.
+    # Whether to use the features that come with the data set, if no stage trains on images.
     prefer_shipped: bool = Field(default=False, exclude=True)
 
     @property
@@ -49,15 +49,15 @@ class Extractor(Stage):
 
     @abstractmethod
     def network(self, *, pretrained: bool) -> nn.Module:
-        """Only the driver asks for pretrained weights. Workers read them from the workspace."""
+        """The network. Only the driver asks for it `pretrained`; workers load the workspace's weights."""
 
     @abstractmethod
     def width(self) -> int:
-        """D."""
+        """The number of features that the network gives for one image."""
 
     @abstractmethod
     def describe(self) -> str:
-        """Where the features come from, for people."""
+        """A few words on where the features come from, for results and reports."""
 
 
 class Learner(Stage):

@@ -20,7 +20,7 @@ from models.baselines.sync import SYNC
 from models.dsen import Heads
 from models.dsen.supervised import Supervised
 from orchestrator.core.study import Situation
-from orchestrator.training.recipe import Batch
+from orchestrator.training.recipe import Batch, total_loss
 from search_spaces import best, gzsl
 from tests.models.fitting import fit, unit_rows
 from tests.toys import make_context
@@ -196,9 +196,9 @@ def test_sezsl_weighs_each_of_its_terms():
     stage = SEZSL(λ_R=0.1, λ_c=0.2, λ_reg=0.3, λ_E=0.4)
     objectives = Objectives(stage, lambda a, z=None: 2 * a, nn.ZeroPad1d((0, 1)), lambda x: x + 1)
     x, a, any_a = torch.tensor([[[5.0]], [[1.0]], [[3.0]]])
-    close(objectives.vae(x, a), (9 + 25) / 2)
-    close(objectives.regressor(x, a, any_a), (25 + 0.1 * 16) / 2)
-    close(objectives.generator(x, a, any_a), (9 + 25 + 0.2 * 16 + 0.3 * 9 + 0.4 * 36) / 2)
+    close(list(objectives.vae(x, a).values()), [9 / 2, 25 / 2])
+    close(total_loss(objectives.regressor(x, a, any_a)), (25 + 0.1 * 16) / 2)
+    close(total_loss(objectives.generator(x, a, any_a)), (9 + 25 + 0.2 * 16 + 0.3 * 9 + 0.4 * 36) / 2)
 
 
 def test_sezsl_generates_on_the_real_features_scale(context):
@@ -215,7 +215,7 @@ def test_full_supervision_replaces_only_the_division_term(context):
     dsen = model.dsen.requires_grad_()
 
     def last_loss(recipe):
-        return recipe.phases[-1].updates[0].loss(batch).item()
+        return total_loss(recipe.phases[-1].updates[0].loss(batch)).item()
 
     extra = last_loss(stage.recipe(model, context)) - last_loss(Heads(α=0, **settings).recipe(dsen, context))
     with torch.no_grad():

@@ -61,9 +61,9 @@ def test_the_discriminator_is_a_projection_plus_a_linear_term():
 
 def test_equations_3_and_4_by_hand():
     real, fake = torch.tensor([2.0, 0.5]), torch.tensor([-3.0, 1.0])
-    assert discriminator_loss(real, fake).item() == (0 + 0.5) / 2 + (0 + 2) / 2
+    assert discriminator_loss(real, fake) == {"real": (0 + 0.5) / 2, "fake": (0 + 2) / 2}
     loss = generator_loss(fake, torch.zeros(2, 4), torch.tensor([0, 3]), λ_G=0.1)
-    assert loss.item() == pytest.approx(1 + 0.1 * math.log(4))
+    assert [term.item() for term in loss.values()] == pytest.approx([1, 0.1 * math.log(4)])
 
 
 def test_generated_features_move_with_both_class_and_domain(world, generator):

@@ -11,7 +11,7 @@ from models.compatibility.losses import LOSSES
 from models.compatibility.mixing import Curriculum, Mixing, partners
 from models.compatibility.parts import DANN, Rotation, Shared, ramp, reverse_gradient, rotate
 from orchestrator.core.errors import UserError
-from orchestrator.training.recipe import Batch
+from orchestrator.training.recipe import Batch, total_loss
 from tests.toys import make_context
 
 K, B = 3, 30
@@ -111,7 +111,7 @@ def test_an_episode_never_pairs_a_domain_with_itself():
 )  # fmt: skip
 def test_each_episode_trains_one_half_of_the_shared_model(shared, weights, progress, trains_f, trains_p):
     part, batch = EpiFCR(shared, *weights), whole_batch(shared, progress)
-    loss = part.episodes(batch, shared.f(batch.inputs))
+    loss = total_loss(part.episodes(batch, shared.f(batch.inputs)))
     assert (reached(loss, shared.model.adapter), reached(loss, shared.model.p)) == (trains_f, trains_p)
     assert not reached(loss, part.adapters) and not reached(loss, part.projectors)
 
@@ -164,7 +164,7 @@ def test_mixing_is_soft_cross_entropy_on_mixed_inputs_and_features(shared):
         mixed, soft = (λ[:, None] * each + (1 - λ[:, None]) * each[partner] for each in (x, one_hot))
         expected += η * F.cross_entropy(model.seen_scores(model.p(then(mixed))), soft)
     torch.manual_seed(1)
-    torch.testing.assert_close(part(batch, f), expected)
+    torch.testing.assert_close(total_loss(part(batch, f)), expected)
 
 
 @pytest.mark.parametrize(
