@@ -1,6 +1,6 @@
 """A data set, whatever layout it was read from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -88,6 +88,7 @@ class Dataset:
     source_only: tuple[str, ...] = ()  # domains that are never a target
     features: Features | None = None
     images: Images | None = None
+    paths: Sequence[str] | None = None  # (N,) where the data names its files, even if they are absent
     no_images_because: str = "it has features only"  # ends the sentence "Its images cannot be used: ..."
     attribute_names: tuple[str, ...] = ()  # where the layout has them
     text_model: str | None = None  # that embedded the class names, if they are the vectors
@@ -96,7 +97,7 @@ class Dataset:
 
     @property
     def fingerprint(self) -> str:
-        """A digest of everything but the images and features."""
+        """A digest of everything but the images, their paths and the features."""
         return digest(
             self.classes,
             self.vectors,

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from orchestrator.cluster.compute import Compute
 from orchestrator.core.lease import Lease
 from orchestrator.core.records import FoldResult, Result, Run
+from orchestrator.core.sample_paths import save_paths
 from orchestrator.core.standing import record_result, standing_results
 from orchestrator.data.folds import Fold, fold_names
 from orchestrator.runner.jobs import Job
@@ -63,6 +64,7 @@ class _Running:
         folder = design.folder
         self._lease = stack.enter_context(Lease(folder).held())
         folder.write("study", header(design, folder.read("study")))
+        save_paths(design.store, design.data["fingerprint"], design.dataset.paths)
         for fold in design.folds:
             # Budgets that have to be worked out from the runs are stored before this sweep adds to them.
             if earlier := standing_results(folder, fold.name):

@@ -125,4 +125,4 @@ def result_of(design: ResolvedStudy, folds: dict[str, FoldResult]) -> Result:
         workspace=str(design.store),
         tracking_uri=redact(tracking_uri(design.store)),
         origin=_origin(design),
-    )
+    ).stored_in(design.store)

@@ -76,6 +76,7 @@ def assemble(samples: Samples, store: Store | None = None) -> Dataset:
         source_only=source_only,
         features=samples.features.features if samples.features else None,
         images=samples.images(held_out),
+        paths=samples.paths,
         no_images_because=samples.no_images_because or Dataset.no_images_because,
         attribute_names=table.attribute_names,
         text_model=text_model() if table.attributes is None else None,

@@ -66,6 +66,7 @@ def read(path: Path) -> Dataset:
         is_test=np.repeat([part == "test" for _, part in lists], sizes),
         domain_ids=np.repeat([domains.index(domain) for domain, _ in lists], sizes),
         domains=tuple(domains),
+        paths=files,
     )
     reasons = _source_only(dataset)
     notes = [f"{domain} is never a target: {reason}." for domain, reason in reasons.items()]

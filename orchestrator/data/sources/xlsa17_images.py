@@ -40,6 +40,7 @@ def with_images(dataset: Dataset, path: Path, benchmark: str | None, files: list
     if benchmark == "apy":
         return _with_apy_objects(dataset, bases, home, ["".join(each[-1:]) for each in parts])
     tails = [_tail(each, benchmark) for each in parts]
+    dataset = replace(dataset, paths=tails)
     places = IMAGE_FOLDERS.get(benchmark or "", ("images",))
     # A few rows identify the folder. Checking every file is left to the images' fingerprint.
     probes = tails[:: max(len(tails) // 8, 1)]
@@ -77,7 +78,9 @@ def _with_apy_objects(dataset: Dataset, bases: list[Path], home: Path, names: li
             f"they are not all there. Unpack VOC 2008, the Yahoo images and the boxes so that {home} holds "
             f"{VOC}, {YAHOO} and attribute_data"
         )
-        return replace(dataset, notes=tuple(notes), no_images_because=reason + _or_prepare("apy"))
+        return replace(
+            dataset, paths=names, notes=tuple(notes), no_images_because=reason + _or_prepare("apy")
+        )
     paths, boxes = _match_boxes(root, names, [dataset.classes[label] for label in dataset.labels])
     degenerate = (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
     if degenerate.any():
@@ -86,7 +89,7 @@ def _with_apy_objects(dataset: Dataset, bases: list[Path], home: Path, names: li
         )
     boxes[:, :2] -= 1  # from 1-based inclusive pixels to 0-based edges
     boxes[degenerate] = np.nan
-    return replace(dataset, notes=tuple(notes), images=ImageFiles(root, paths, boxes))
+    return replace(dataset, paths=paths, notes=tuple(notes), images=ImageFiles(root, paths, boxes))
 
 
 def _match_boxes(root: Path, names: list[str], classes: list[str]) -> tuple[list[str], NDArray[np.float64]]:
