@@ -2,6 +2,7 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 
 from models.baselines.eszsl import ESZSL
 from models.offset import Offset
+from orchestrator import Sweep
 from orchestrator.core.study import Method, Study
 from orchestrator.testing import TIMES_CHANCE, Conformance
 from orchestrator.training.device import threads
@@ -18,10 +20,11 @@ from orchestrator.training.recipe import Phase, Recipe, Update, adam
 from search_spaces import METHODS
 from search_spaces.common import default_backbone
 from search_spaces.eszsl import eszsl
-from tests.toys import Linear, Projection
+from tests.toys import Linear, Projection, write_images
 
 ROOT = Path(__file__).parents[1]
 TUTORIAL = (ROOT / "docs/adding-a-method.md").read_text()
+METHOD, TEST, TERMS, END_TO_END = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
 # Taken literally, Eq. 7 erodes the unseen embeddings. That is why it is not the default reading.
 WEAK = {"dsen_paper": 1.5}
 
@@ -131,17 +134,33 @@ def test_a_stage_that_raises_shows_its_error(shared):
 @pytest.fixture
 def tutorial(tmp_path, monkeypatch):
     """The tutorial's test, in a folder that holds its method."""
-    method, test = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
-    (tmp_path / "cosine.py").write_text(method)
+    (tmp_path / "cosine.py").write_text(METHOD)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    exec(test, namespace := {})
+    exec(TEST, namespace := {})
     return namespace["test_cosine"]
 
 
 def test_the_tutorials_method_conforms(tutorial, shared):
     tutorial(shared)
     assert list(shared.glob("artifacts/head-*/manifest.json"))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_tutorials_next_steps_train_the_backbone_and_record_each_term(tutorial, workspace, frozen):
+    one_term = re.compile(r" +def loss.*\n.*\n")
+    stage = one_term.sub(textwrap.indent(TERMS, 8 * " "), END_TO_END)
+    Path("cosine.py").write_text(f"{METHOD}\n{stage}")
+    small = {"backbone.name": "tiny", "backbone.image_size": 16, "head.steps": 5}
+    options = {"frozen": frozen, "trials": 0, "seeds": 1, "local": True, "workspace": workspace}
+    result = Sweep("cosine.py", write_images(Path("images")), set=small, **options).run()
+
+    trial = result.trials_by_round("standard")["head"].winner
+    last = trial.curves["head"][-1]
+    assert last["loss/total"] == pytest.approx(last["loss/total/entropy"] + last["loss/total/ridge"])
+    assert ("images_per_second" in last) != frozen
+    backbones = {file.read_bytes() for file in workspace.glob("artifacts/*/*/encoder.safetensors")}
+    assert len(backbones) == (1 if frozen else 3)  # as it came, after the trial, and after the final run
 
 
 @pytest.mark.slow
