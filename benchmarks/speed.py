@@ -21,8 +21,9 @@ from orchestrator.cluster.resources import TRIALS_A_GPU
 from orchestrator.core.records import Run
 from orchestrator.data.images import ImageFiles
 from orchestrator.runner.jobs import PART_ROWS, ExtractJob, Job
-from orchestrator.search.execution import Observer
+from orchestrator.search.execution import Observer, run_studies
 from orchestrator.search.resolved import ResolvedStudy
+from orchestrator.search.resolving import resolve
 from orchestrator.training.device import default_device, describe
 
 # How far the two sides may differ: points of validation ZSL, or a share of the training loss.
@@ -72,7 +73,7 @@ def ours(sweep: Sweep, design: ResolvedStudy, kind: str, stamps: Path) -> dict[s
             watch.logged = time.time()
 
     with mock.patch.object(Mirror, "log", log_and_note):
-        (result,) = sweep.run_all([design], watch)
+        (result,) = run_studies([design], watch)
     if isinstance(result, Exception):
         raise result
     first = min(watch.runs, key=lambda run: (run.kind == "final", run.number))
@@ -91,7 +92,7 @@ def run_side(arguments: Namespace) -> None:
     study, trials = workload.study(data, arguments.scale), arguments.trials or workload.trials
     options: dict[str, Any] = {"frozen": workload.kind != "training", "address": "local", "yes": True}
     sweep = Sweep(study, arguments.data or data, trials=trials, workspace=scratch, **options)
-    design = sweep.design() if arguments.side == "ours" else _unchecked(sweep)
+    design = resolve(sweep) if arguments.side == "ours" else _unchecked(sweep)
     design = replace(design, folds=design.folds[:1])
     if arguments.side == "ours":
         found = ours(sweep, design, workload.kind, data / STAMPS)
@@ -113,7 +114,7 @@ def run_side(arguments: Namespace) -> None:
 def _unchecked(sweep: Sweep) -> ResolvedStudy:
     """A stock script does not check its images first, so it is not charged for that."""
     with mock.patch.object(ImageFiles, "fingerprint", return_value=""):
-        return sweep.design()
+        return resolve(sweep)
 
 
 def _usual_count(kind: str) -> int:

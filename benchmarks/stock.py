@@ -18,7 +18,6 @@ from torchvision.transforms import v2
 from orchestrator.cluster.session import OnRay
 from orchestrator.core.hashing import derive_seed
 from orchestrator.core.metrics import evaluate
-from orchestrator.core.space import Choice
 from orchestrator.core.study import Params
 from orchestrator.data.folds import Split
 from orchestrator.data.order import Order
@@ -150,8 +149,8 @@ def sweep(design: ResolvedStudy, scratch: Path, at_once: int) -> dict[str, Any]:
         from ray.tune.search.optuna import OptunaSearch
 
         def domain(values: Any) -> Any:
-            if isinstance(values, Choice):
-                return tune.choice(values.examples)
+            if isinstance(values, CategoricalDistribution):
+                return tune.choice(values.choices)
             whole = tune.lograndint if values.log else tune.randint
             return (whole if values.whole else tune.loguniform if values.log else tune.uniform)(
                 values.low, values.high

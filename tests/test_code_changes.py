@@ -4,7 +4,8 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.core.errors import UserError
-from orchestrator.search.execution import Observer
+from orchestrator.search.execution import Observer, run_study
+from orchestrator.search.resolving import draft, resolve
 from tests.toys import Linear, toy_study
 
 BUILT = []
@@ -88,11 +89,11 @@ def test_workers_run_the_helper_that_the_sweep_began_with(run, tmp_path, toy_dat
     expected = run(LATE).test
 
     class Editor(Observer):
-        def planned(self, designs, plans):
+        def planned(self, plans):
             (tmp_path / "my_scale.py").write_text("raise RuntimeError('the edited helper ran')")
 
     on_ray = Sweep(tmp_path / "mine.py", data=toy_data, workspace=new_workspace("other"))
-    assert on_ray.run(Editor()).test == expected
+    assert run_study(resolve(on_ray), Editor()).test == expected
 
 
 def test_what_a_stage_keeps_in_its_module_while_it_runs_is_no_edit(toy_data, workspace):
@@ -113,4 +114,4 @@ def test_two_studies_may_each_have_a_helper_of_one_name(tmp_path, monkeypatch):
         (tmp_path / f"{steps}/my_scale.py").write_text(f"SCALE = {steps}")
         (tmp_path / f"{steps}/mine.py").write_text(STUDY.replace("Mine()", "Mine(steps=SCALE)"))
     for steps in (5, 6, 5):
-        assert Sweep(tmp_path / f"{steps}/mine.py").draft().method.settings()["linear.steps"] == steps
+        assert draft(Sweep(tmp_path / f"{steps}/mine.py")).method.settings()["linear.steps"] == steps

@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.core.errors import Inapplicable
+from orchestrator.search.resolving import draft, resolve
 from search_spaces.papers import PAPERS
 from tests.toys import write_features
 
@@ -25,13 +26,13 @@ def domain_data(tmp_path_factory):
 
 def small(study, data, workspace, sizes=SMALL, **options):
     options = {"frozen": True, "preset": "quick", "trials": 0, "seeds": 1, "local": True, **options}
-    fields = Sweep(study, data, **options).draft().method.settings()
+    fields = draft(Sweep(study, data, **options)).method.settings()
     own = {path: value for path, value in sizes.items() if path in fields}
     return Sweep(study, data, set=own, workspace=workspace, **options)
 
 
 def final_keys(sweep):
-    design = sweep.design(dry=True)
+    design = resolve(sweep, dry=True)
     return {resolved.name: resolved.key for resolved in design.final_job(design.folds[0], {}, 0).chain}
 
 
@@ -71,7 +72,7 @@ def test_dsen_takes_domain_folds_and_maximises_h(domain_data, workspace):
         {"heads.hidden": 32, "heads.steps": 150, "heads.lr": 0.01},
         folds=["a"],
     )
-    assert sweep.design(dry=True).objective == "H"
+    assert resolve(sweep, dry=True).objective == "H"
     test = sweep.run().test
     assert min(test["U"], test["S"], test["H"]) > 0 and test["ZSL"] > 35
 
@@ -91,7 +92,7 @@ def test_variants_share_every_stage_that_they_can(workspace):
 def test_all_parts_train_a_backbone_together(workspace):
     parts = {f"encoder.{name}": 0.1 for name in ("rotation", "dann", "λ_F", "λ_C", "λ_R", "η_I", "η_F")}
     sizes = {**parts, "encoder.N": 1, "encoder.epochs": 2, "encoder.steps": 30, "encoder.batch_size": 24}
-    fold = Sweep("spnet_demo").design(dry=True).folds[0].name
+    fold = resolve(Sweep("spnet_demo"), dry=True).folds[0].name
     sweep = small("ale_demo", None, workspace, sizes, frozen=False, image_trials=0, folds=[fold])
     assert sweep.run().test["ZSL"] > 10  # chance is 5
 

@@ -7,6 +7,7 @@ from torch._dynamo.utils import counters
 from orchestrator import Sweep
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import Store
+from orchestrator.search.resolving import draft
 from orchestrator.training.device import has_bfloat16
 
 ON_FEATURES = {"frozen": True, "trials": 4, "seeds": 3}
@@ -55,7 +56,7 @@ def test_the_fast_path_learns_what_plain_float32_does(hardware, case, new_worksp
         fast = sweep.run()
     assert (counters["stats"]["unique_graphs"] > 0) == (budget is ON_IMAGES)
 
-    for title, stage in sweep.draft().method.stages.items():
+    for title, stage in draft(sweep).method.stages.items():
         settings = settings | ({f"{title}.precision": "float32"} if hasattr(stage, "precision") else {})
         monkeypatch.setattr(type(stage), "capturable", False, raising=False)
     monkeypatch.setattr("orchestrator.cluster.resources.TRIALS_A_GPU", 1)

@@ -20,7 +20,8 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.records import Result
 from orchestrator.core.store import Store
 from orchestrator.core.study import Method, Study
-from orchestrator.search.execution import Observer
+from orchestrator.search.execution import Observer, run_studies, run_study
+from orchestrator.search.resolving import resolve
 from orchestrator.serving.model import Model
 from orchestrator.training.stages import EndToEnd, Solved
 from tests.toys import Linear, Projection, toy_study, write_images
@@ -33,9 +34,9 @@ def ran(monkeypatch):
     """The keys of the jobs that have run in this process."""
     keys, run_pack = [], compute.run_pack
 
-    def noting(store, jobs, *rest):
+    def noting(store, jobs, *rest, **more):
         keys.extend(job.key for job in jobs)
-        return run_pack(store, jobs, *rest)
+        return run_pack(store, jobs, *rest, **more)
 
     monkeypatch.setattr(compute, "run_pack", noting)
     return keys
@@ -84,7 +85,7 @@ def test_a_trial_that_hangs_is_reported_and_then_fails_alone(toy_data, workspace
     starts = [{"linear.lr": 0.1}, {"linear.lr": 0.015}]
     study = replace(study, rounds=[replace(study.rounds[0], starts=starts)], trials=3)
     sweep = Sweep(study, toy_data, workspace=workspace, local=local, stall_minutes=0.05 if local else 0.3)
-    result = sweep.run(listener := Listener())
+    result = run_study(resolve(sweep), listener := Listener())
 
     assert result.training_trials == {"complete": 2, "failed": 1, "pruned": 0}
     assert any("has made no progress" in text and "time.sleep(600)" in text for text in listener.warnings)
@@ -133,7 +134,7 @@ def test_a_backbone_that_fails_ends_only_its_own_study(tmp_path, workspace, kind
     data, backbones = write_images(tmp_path / "images"), {"broken": kind(**dict(TINY)), "sound": TINY}
     methods = [Method(name, {"backbone": each, "linear": Linear()}) for name, each in backbones.items()]
     sweeps = [Sweep(Study(method), data, workspace=workspace, local=True) for method in methods]
-    broken, sound = sweeps[0].run_all([sweep.design() for sweep in sweeps])
+    broken, sound = run_studies([resolve(sweep) for sweep in sweeps], Observer())
     assert (cause in str(broken), broken.exit_status) == (True, status)
     assert isinstance(sound, Result)
 
@@ -220,13 +221,13 @@ def test_weights_that_are_replaced_after_their_key_was_made_are_not_stored(tmp_p
     torch.save(weights, file)
 
     class Replacer(Observer):
-        def planned(self, designs, plans):
+        def planned(self, plans):
             torch.save({name: 2 * tensor for name, tensor in weights.items()}, file)
 
     method = Method("mine", {"backbone": TINY.replace(weights=str(file)), "linear": Linear()})
     sweep = Sweep(Study(method), write_images(tmp_path / "images"), workspace=workspace, local=True)
     with pytest.raises(UserError, match="changed while the sweep ran"):
-        sweep.run(Replacer())
+        run_study(resolve(sweep), Replacer())
     assert not list(workspace.glob("artifacts/backbone-*/manifest.json"))
 
 

@@ -5,13 +5,14 @@ import torch
 from orchestrator import Sweep
 from orchestrator.core.artifacts import write_artifact
 from orchestrator.runner import feature_cache
+from orchestrator.search.resolving import resolve
 from tests.toys import toy_study, write_features
 
 
 @pytest.mark.parametrize(("memory", "reads"), [(1 << 30, 8), (1, 16)])
 def test_a_worker_keeps_the_folds_that_it_has_room_for(tmp_path, monkeypatch, memory, reads):
     data = write_features(tmp_path / "data", domains="abcd")
-    design = Sweep(toy_study(), data, workspace=tmp_path / "runs").design()
+    design = resolve(Sweep(toy_study(), data, workspace=tmp_path / "runs"))
     keys = [design.keys.split_key(fold.final) for fold in design.folds]
     for key, source in design.keys.sources.items():
         write_artifact(design.store, key, source.files())

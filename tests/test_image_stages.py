@@ -34,7 +34,9 @@ def test_fine_tuning_beats_the_frozen_backbone_whose_features_are_shared(workspa
     tuned = Sweep("dsen_demo", set={**SMALL, "finetune.epochs": 3}, **options).run()
     jobs, run_pack = [], compute.run_pack
     monkeypatch.setattr(
-        compute, "run_pack", lambda store, pack, device: jobs.extend(pack) or run_pack(store, pack, device)
+        compute,
+        "run_pack",
+        lambda s, pack, device, **more: jobs.extend(pack) or run_pack(s, pack, device, **more),
     )
     frozen = Sweep("dsen_demo", frozen=True, set={"heads.hidden": 64, "heads.steps": 60}, **options).run()
     assert tuned.folds["sans"].val["H"] > frozen.folds["sans"].val["H"] + 5

@@ -15,6 +15,7 @@ from orchestrator import Sweep, predict
 from orchestrator.core.artifacts import open_artifact
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store
+from orchestrator.search.resolving import resolve
 from orchestrator.serving.model import Model
 from tests.toys import toy_study, write_features
 
@@ -27,7 +28,7 @@ class Trained:
         Store(workspace := folder / "workspace").create()
         shutil.copy(database, workspace)
         sweep = Sweep(study, trials=0, image_trials=0, seeds=1, workspace=workspace, local=True, **options)
-        self.result, design = sweep.run(), sweep.design()
+        self.result, design = sweep.run(), resolve(sweep)
         self.dataset, self.split = design.dataset, design.folds[0].final
         (run,) = [run for run in design.folder.runs() if run.kind == "final"]
         stored = open_artifact(Store(workspace), list(run.artifacts.values())[-1]).predictions()

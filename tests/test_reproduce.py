@@ -70,7 +70,9 @@ def test_the_whole_paper_on_ray(command, paper):
 def test_rows_share_their_stages_and_those_that_cannot_apply_say_why(command, toy_data, monkeypatch):
     jobs, run_pack = [], compute.run_pack
     monkeypatch.setattr(
-        compute, "run_pack", lambda store, pack, device: jobs.extend(pack) or run_pack(store, pack, device)
+        compute,
+        "run_pack",
+        lambda s, pack, device, **more: jobs.extend(pack) or run_pack(s, pack, device, **more),
     )
     flags = [
         "--paper",
@@ -104,7 +106,9 @@ def test_a_file_in_the_way_of_the_report_is_found_early_and_costs_no_result(
 
     mine.unlink()
     run_pack = compute.run_pack
-    monkeypatch.setattr(compute, "run_pack", lambda *job: mine.write_text("mine") and run_pack(*job))
+    monkeypatch.setattr(
+        compute, "run_pack", lambda *job, **more: mine.write_text("mine") and run_pack(*job, **more)
+    )
     status, out, err = command(*flags)
     assert (status, mine.read_text(), list(json.loads(out)["studies"])) == (2, "mine", ["sae_toy"])
 

@@ -15,6 +15,7 @@ from orchestrator.core.errors import SweepFailed, UserError
 from orchestrator.core.lease import Lease
 from orchestrator.core.options import seconds_of
 from orchestrator.core.records import FoldResult, Result, Run
+from orchestrator.core.sample_paths import save_paths
 from orchestrator.core.standing import record_result, standing_results
 from orchestrator.core.store import slug
 from orchestrator.data.folds import fold_names
@@ -135,6 +136,7 @@ class _StudySearch:
         self._study, self._observer, folder = study, observer, study.folder
         self._lease = stack.enter_context(Lease(folder).held())
         folder.write("study", header(study, folder.read("study")))
+        save_paths(study.store, study.data["fingerprint"], study.dataset.paths)
         for fold in study.folds:
             # Budgets that have to be worked out from the runs are stored before this sweep adds to them.
             if earlier := standing_results(folder, fold.name):

@@ -80,7 +80,10 @@ def save_model(
     needed = list(enumerate(artifacts))[0 if SAMPLE in last.files else -1 :]
     files = {weights_file(index): (each, WEIGHTS) for index, each in needed}
     if weights:
-        files[BACKBONE] = last if job.kind is JobKind.IMAGES else open_artifact(store, weights), BACKBONE_WEIGHTS
+        files[BACKBONE] = (
+            last if job.kind is JobKind.IMAGES else open_artifact(store, weights),
+            BACKBONE_WEIGHTS,
+        )
     if SAMPLE in last.files:
         files[SAMPLE] = last, SAMPLE
     digests = {}

@@ -67,8 +67,10 @@ def test_a_truncated_artifact_is_named_and_then_made_again(toy_data, new_workspa
 
     inputs.load_split.cache_clear()  # as in a new process
     feature_cache.resident.clear()
-    with pytest.raises(StorageError, match=f"{file.name} .* is damaged: it has 100 bytes of {sizes[file]}"):
-        run(workspace, seeds=2)
+    if file.name != "weights.safetensors":  # which is a model's too, and so is mended at once
+        damaged = f"{file.name} .* is damaged: it has 100 bytes of {sizes[file]}"
+        with pytest.raises(StorageError, match=damaged):
+            run(workspace, seeds=2)
     assert run(workspace, seeds=2).test == run(new_workspace("other"), seeds=2).test
 
 

@@ -4,6 +4,7 @@ import pytest
 from models.baselines.eszsl import ESZSL
 from orchestrator import Sweep
 from orchestrator.core.errors import UserError
+from orchestrator.search.resolving import resolve
 from tests.models.fitting import fit
 from tests.toys import make_context
 
@@ -27,4 +28,4 @@ def test_the_solution_is_the_closed_form():
 @pytest.mark.parametrize(("name", "wrong"), [("eszsl", True), ("sae", False)])
 def test_the_products_of_other_features_are_refused(toy_data, tmp_path, name, wrong):
     with pytest.raises(UserError, match=f"needs the earlier stage .*unit_length={not wrong}"):
-        Sweep(name, toy_data, set={"gram.unit_length": wrong}, workspace=tmp_path).design()
+        resolve(Sweep(name, toy_data, set={"gram.unit_length": wrong}, workspace=tmp_path))

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator import Sweep
-from orchestrator.core.index import catalogue
+from orchestrator.core.index import catalogue, find_study
+from orchestrator.core.study import Situation
 from orchestrator.serving.model import Model
 from orchestrator.tracking import attachments
 
@@ -43,7 +44,8 @@ def sweeps(folder, workspace):
     options["best"] |= {"trials": 10, "seeds": 2, "folds": ["a", "b"]}
     shared = {"trials": 0, "image_trials": 0, "seeds": 1, "preset": "quick", "local": True}
     for title, own in options.items():
-        settings = Sweep(**own, preset="quick").draft().method.settings()
+        situation = Situation(frozen=own.get("frozen", False), quick=True)
+        settings = find_study(str(own["study"])).load()(situation).method.settings()
         brief = {path: BRIEF[field] for path in settings if (field := path.split(".")[1]) in BRIEF}
         yield title, Sweep(**shared | own | {"set": brief | own.get("set", {})}, workspace=workspace)
 

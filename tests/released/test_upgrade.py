@@ -22,6 +22,7 @@ from orchestrator.core.code.seal import sealed
 from orchestrator.core.code.shipped import read_list
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store
+from orchestrator.search.resolving import draft
 from orchestrator.serving.model import Model
 from orchestrator.tracking.viewer import catch_up
 from tests.released.studies import OWN_STUDY, answers, sweeps
@@ -82,7 +83,9 @@ def same_answers(found, expected):
 
 
 def test_every_study_continues_with_no_question_and_no_training(released, results, upgraded, monkeypatch):
-    monkeypatch.setattr(compute, "run_pack", lambda _, jobs, *__: pytest.fail(f"{jobs[0].key} ran again"))
+    monkeypatch.setattr(
+        compute, "run_pack", lambda _, jobs, *__, **___: pytest.fail(f"{jobs[0].key} ran again")
+    )
     logged = mlflow_runs(upgraded)
     for title, sweep in sweeps(released, upgraded):
         if title not in results:
@@ -110,7 +113,7 @@ def test_a_method_keeps_its_revision_only_while_it_keeps_its_numbers(released, r
 
 
 def test_every_model_answers_as_it_did(released, results):
-    Sweep(released / "mine.py").draft()
+    draft(Sweep(released / "mine.py"))
     for title, result in results.items():
         assert same_answers(answers(released, title, result["model"]), result["answers"]), title
         assert Model(result["model"]).edited_stages == [], title

@@ -90,7 +90,9 @@ def test_a_cleaned_study_reruns_without_training_and_grows_like_any_other(
 
     jobs, run_pack = [], compute.run_pack
     monkeypatch.setattr(
-        compute, "run_pack", lambda s, pack, device: jobs.extend(pack) or run_pack(s, pack, device)
+        compute,
+        "run_pack",
+        lambda s, pack, device, **more: jobs.extend(pack) or run_pack(s, pack, device, **more),
     )
     assert finished.sweep(CHAINED, store, folds=FOLDS[:1], trials=4).test == finished.results["hostile"].test
     assert not jobs

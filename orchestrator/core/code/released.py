@@ -23,7 +23,11 @@ ARCHIVE = Path(__file__).with_name("released-models.zip")
 
 
 def released_digests(kind: type[Stage]) -> set[str]:
-    """An import inside a function counted only if it had been made already, so there may be two."""
+    """There may be several, since two things that cannot be known today decided what was hashed.
+
+    An import inside a function counted only if it had been made already. And search_spaces counted if the
+    stage's file lay in or above the checkout.
+    """
     bases = [
         base for base in kind.__mro__ if issubclass(base, Stage) and package_of(base.__module__) != ENGINE
     ]
