@@ -47,11 +47,13 @@ class Stopwatch(Observer):
         self.statuses.setdefault(text, time.time())
 
     def job_ended(self, job: Job) -> None:
-        self.parts += [time.time()] * isinstance(job, ExtractJob)
+        if isinstance(job, ExtractJob):
+            self.parts.append(time.time())
 
     def run_ended(self, study: str, run: Run) -> None:
         self.runs.append(run)
-        self.trials += [time.time()] * (run.kind == "trial")
+        if run.kind == "trial":
+            self.trials.append(time.time())
 
 
 def pace(ends: list[float], skip: int) -> float:
@@ -59,7 +61,7 @@ def pace(ends: list[float], skip: int) -> float:
     return (ends[-1] - ends[skip - 1]) / (len(ends) - skip)
 
 
-def ours(sweep: Sweep, design: ResolvedStudy, kind: str, stamps: Path) -> dict[str, Any]:
+def ours(design: ResolvedStudy, kind: str, stamps: Path) -> dict[str, Any]:
     from orchestrator.tracking.mirror import Mirror  # here, so that the baseline does not pay for it
 
     watch = Stopwatch(stamps)
@@ -95,7 +97,7 @@ def run_side(arguments: Namespace) -> None:
     design = resolve(sweep) if arguments.side == "ours" else _unchecked(sweep)
     design = replace(design, folds=design.folds[:1])
     if arguments.side == "ours":
-        found = ours(sweep, design, workload.kind, data / STAMPS)
+        found = ours(design, workload.kind, data / STAMPS)
     else:
         from benchmarks import stock
 

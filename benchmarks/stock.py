@@ -27,7 +27,7 @@ from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.training.context import Context
 from orchestrator.training.device import default_device
 from orchestrator.training.inference import predict
-from orchestrator.training.recipe import Batch
+from orchestrator.training.recipe import Batch, total_loss
 from orchestrator.training.stages import Solved
 
 Weights = dict[str, dict[str, Tensor]]  # by stage
@@ -60,7 +60,7 @@ def train(
             for update in (each for each in phase.updates for _ in range(each.repeats)):
                 positions, images = next(batches)
                 update.optimizer.zero_grad()
-                loss = update.loss(Batch(context, positions, progress, images))
+                loss = total_loss(update.loss(Batch(context, positions, progress, images)))
                 loss.backward()
                 update.optimizer.step()
             done += 1
@@ -71,20 +71,20 @@ def train(
 
 
 def fit(
-    links: tuple[ResolvedStage, ...],
+    chain: tuple[ResolvedStage, ...],
     split: Split,
     features: tuple[Tensor, Tensor],
     weights: Weights,
     report: Callable[[float], None],
 ) -> Weights:
-    """Trains the links that `weights` lacks, and reports the last one's ZSL as it goes."""
+    """Trains the chain that `weights` lacks, and reports the last one's ZSL as it goes."""
     weights, device = dict(weights), default_device()
-    for end, link in enumerate(links, 1):
+    for end, link in enumerate(chain, 1):
         if link.name in weights:
             continue
         torch.manual_seed(link.seed)
         context = make_context(
-            links[:end],
+            chain[:end],
             split,
             device,
             features=lambda: features[0],
@@ -95,7 +95,7 @@ def fit(
         if isinstance(link.stage, Solved):
             link.stage.solve(model, context)
         for due, _ in [(True, None)] if isinstance(link.stage, Solved) else train(link, model, context):
-            if due and end == len(links):
+            if due and end == len(chain):
                 report(
                     evaluate(predict(model, features[1], split.n_seen), split.eval_labels, split.n_seen, 0)[
                         "ZSL"
@@ -112,7 +112,7 @@ def on_device(features: np.ndarray, split: Split) -> tuple[Tensor, Tensor]:
 
 
 def _trial(
-    config: Params, links: tuple[ResolvedStage, ...], split: Split, file: Path, weights: Weights
+    config: Params, chain: tuple[ResolvedStage, ...], split: Split, file: Path, weights: Weights
 ) -> None:
     from ray import tune
 
@@ -126,7 +126,7 @@ def _trial(
         _resident[file] = on_device(np.load(file), split)
     features = _resident[file]
     fit(
-        tuple(map(configured, links)),
+        tuple(map(configured, chain)),
         split,
         features,
         weights,
@@ -137,13 +137,14 @@ def _trial(
 def sweep(design: ResolvedStudy, scratch: Path, at_once: int) -> dict[str, Any]:
     """`at_once` trials share the GPU, or the cores."""
     assert design.dataset.features
-    fold, (step, *_), everything = design.folds[0], design.steps, design.dataset.features.load()
+    fold, (step, *_), everything = design.folds[0], design.rounds, design.dataset.features.load()
     np.save(file := scratch / "features.npy", everything)
-    links = design.trial_job(fold, step, {}).links
-    earlier = fit(links[: step.first], fold.search, on_device(everything, fold.search), {}, lambda _: None)
+    chain = design.trial_job(fold, step, {}).chain
+    earlier = fit(chain[: step.first], fold.search, on_device(everything, fold.search), {}, lambda _: None)
     with ExitStack() as stack:
         OnRay(stack, scratch / "ray.log").start()  # privately, and no slower than a plain ray.init()
         import ray
+        from optuna.distributions import CategoricalDistribution, IntDistribution
         from ray import tune
         from ray.air.integrations.mlflow import MLflowLoggerCallback
         from ray.tune.search.optuna import OptunaSearch
@@ -151,10 +152,9 @@ def sweep(design: ResolvedStudy, scratch: Path, at_once: int) -> dict[str, Any]:
         def domain(values: Any) -> Any:
             if isinstance(values, CategoricalDistribution):
                 return tune.choice(values.choices)
-            whole = tune.lograndint if values.log else tune.randint
-            return (whole if values.whole else tune.loguniform if values.log else tune.uniform)(
-                values.low, values.high
-            )
+            if isinstance(values, IntDistribution):
+                return (tune.lograndint if values.log else tune.randint)(values.low, values.high + 1)
+            return (tune.loguniform if values.log else tune.uniform)(values.low, values.high)
 
         defaults = {path: design.settings({})[path] for path in step.space}
         resources = {
@@ -162,7 +162,7 @@ def sweep(design: ResolvedStudy, scratch: Path, at_once: int) -> dict[str, Any]:
             "gpu": torch.cuda.is_available() / at_once,
         }
         earlier = {name: {key: each.cpu() for key, each in state.items()} for name, state in earlier.items()}
-        trial = tune.with_parameters(_trial, links=links, split=fold.search, file=file, weights=earlier)
+        trial = tune.with_parameters(_trial, chain=chain, split=fold.search, file=file, weights=earlier)
         logger = MLflowLoggerCallback(f"sqlite:///{scratch}/mlflow.db", experiment_name="stock")
         results = tune.Tuner(
             tune.with_resources(trial, resources),
@@ -179,7 +179,7 @@ def sweep(design: ResolvedStudy, scratch: Path, at_once: int) -> dict[str, Any]:
         ).fit()
     if results.errors:
         raise results.errors[0]
-    final = design.final_job(fold, results.get_best_result().config, 0).links
+    final = design.final_job(fold, results.get_best_result().config, 0).chain
     fit(final, fold.final, on_device(everything, fold.final), {}, lambda _: None)
     (first,) = (each for each in results if each.config == defaults)
     return {"ends": sorted(each.metrics["at"] for each in results), "quality": first.metrics["ZSL"]}
@@ -203,16 +203,16 @@ class Photos(torch.utils.data.Dataset[Tensor]):
 def training(design: ResolvedStudy, folder: Path, loaders: int) -> dict[str, Any]:
     """Up to the first report."""
     split, device = design.folds[0].final, default_device()
-    links = design.final_job(design.folds[0], {}, 0).links
-    stage: Any = links[-1].stage
+    chain = design.final_job(design.folds[0], {}, 0).chain
+    stage: Any = chain[-1].stage
     weights: Weights = {}
-    if earlier := links[:-1]:
+    if earlier := chain[:-1]:
         features = _features(_pretrained(design), design, folder, loaders)
         weights = fit(earlier, split, on_device(features, split), {}, lambda _: None)
     torch.backends.cudnn.benchmark = True
-    torch.manual_seed(links[-1].seed)
+    torch.manual_seed(chain[-1].seed)
     context = make_context(
-        links,
+        chain,
         split,
         device,
         features=torch.Tensor,
@@ -228,7 +228,7 @@ def training(design: ResolvedStudy, folder: Path, loaders: int) -> dict[str, Any
         return (images.to(device, non_blocking=True) for images in loader)
 
     losses = []
-    for due, loss in train(links[-1], stage.build(context).to(device), context, load):
+    for due, loss in train(chain[-1], stage.build(context).to(device), context, load):
         losses.append(loss)
         if due:
             break
@@ -254,7 +254,7 @@ def extraction(design: ResolvedStudy, folder: Path, loaders: int) -> dict[str, A
     features = _features(network, design, folder, loaders)
     seconds, fold, scores = time.time() - started, design.folds[0], list[float]()
     fit(
-        design.trial_job(fold, design.steps[0], {}).links,
+        design.trial_job(fold, design.rounds[0], {}).chain,
         fold.search,
         on_device(features, fold.search),
         {},

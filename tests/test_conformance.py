@@ -157,7 +157,7 @@ def test_the_tutorials_next_steps_train_the_backbone_and_record_each_term(tutori
 
     trial = result.trials_by_round("standard")["head"].winner
     last = trial.curves["head"][-1]
-    assert last["loss/total"] == pytest.approx(last["loss/total/entropy"] + last["loss/total/ridge"])
+    assert last["loss/total"] == pytest.approx(last["loss/total.entropy"] + last["loss/total.ridge"])
     assert ("images_per_second" in last) != frozen
     backbones = {file.read_bytes() for file in workspace.glob("artifacts/*/*/encoder.safetensors")}
     assert len(backbones) == (1 if frozen else 3)  # as it came, after the trial, and after the final run

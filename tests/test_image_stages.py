@@ -59,7 +59,7 @@ def test_workers_that_can_never_be_had_are_refused_at_once(workspace):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "workers", "side_by_side", "share"),
+    ("nodes", "workers", "side_by_side", "resources"),
     [
         ([Node(2, 0)], None, 2, Resources(1, 2, 0, 1)),
         ([Node(2, 0)], 2, 2, Resources(2, 1, 0, 1)),

@@ -14,6 +14,7 @@ from orchestrator.core.ranges import from_first_release
 from orchestrator.core.store import Store, slug
 
 if TYPE_CHECKING:
+    import optuna
     import pandas as pd
 
 Curve = list[dict[str, float]]  # an entry a report: "step", losses, and in a search the validation metrics
@@ -182,6 +183,17 @@ class Result(BaseModel):
             )
         paths = load_paths(folder.store, self.data["fingerprint"])
         return prediction_frame(folder.store, answers, folder.read("study")["classes"], paths)
+
+    def optuna_study(self, round: str | None = None, fold: str | None = None) -> "optuna.Study":
+        """One round's trials in one fold, the first of each by default, for `optuna.visualization`."""
+        from orchestrator.core.optuna_view import as_optuna_study
+
+        rounds = self.trials_by_round(next(iter(self.folds)) if fold is None else fold)
+        if not rounds:
+            raise UserError(f"{self.study} replays earlier settings, so it has no search.")
+        if round is not None and round not in rounds:
+            raise unknown("round", round, rounds)
+        return as_optuna_study(self._folder().read("study"), rounds[round or next(iter(rounds))].trials)
 
     def trials_by_round(self, fold: str) -> dict[str, RoundTrials]:
         """The fold's rounds in order, without the trials that a sweep with another budget has added."""

@@ -4,6 +4,7 @@ import copy
 import heapq
 import itertools
 import math
+import threading
 import warnings
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 
@@ -101,7 +102,7 @@ class Sampler:
             if sampler == "qmc":
                 self._study.sampler = samplers.QMCSampler(scramble=True, seed=seed)
             elif not isinstance(sampler, str):
-                self._study.sampler = copy.deepcopy(sampler)
+                self._study.sampler = copy.deepcopy(sampler, _new_locks(sampler, {}))
         self._asked: list[optuna.Trial | None] = []  # by the number of our trial
         self._tried: dict[Hashable, Params] = {}
         self._told = 0
@@ -197,6 +198,15 @@ class Sampler:
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
             self._study.tell(trial, state=TrialState.FAIL)
+
+
+def _new_locks(value: object, memo: dict[int, object], depth: int = 4) -> dict[int, object]:
+    """A memo for `deepcopy`, which cannot copy the locks that some samplers and their parts hold."""
+    if isinstance(value, type(threading.Lock())):
+        memo[id(value)] = threading.Lock()
+    for part in getattr(value, "__dict__", {}).values() if depth else ():
+        _new_locks(part, memo, depth - 1)
+    return memo
 
 
 def _seeded(name: str, seed: int) -> samplers.BaseSampler:

@@ -40,7 +40,10 @@ class LossMeter:
             self._terms[key] = values
 
     def take_means(self, step: int) -> dict[str, float]:
-        """The means since the last call, as "loss/UPDATE" and "loss/UPDATE/TERM"."""
+        """The means since the last call, as "loss/UPDATE" and "loss/UPDATE.TERM".
+
+        A slash there would make one name a folder of another, which MLflow's file store cannot hold.
+        """
         means = {}
         for update, sums in self._totals.items():
             total, count = sums.tolist()
@@ -62,7 +65,7 @@ class LossMeter:
                 steps[update] += count
                 for name, value in zip(names, values, strict=True):
                     totals[update, name] += value
-        return {f"loss/{update}/{name}": total / steps[update] for (update, name), total in totals.items()}
+        return {f"loss/{update}.{name}": total / steps[update] for (update, name), total in totals.items()}
 
     def state(self) -> dict[str, Any]:
         """The sums as JSON values, for a checkpoint's notes."""

@@ -185,3 +185,17 @@ def test_a_built_in_method_that_is_patched_in_memory_is_other_code(monkeypatch):
     monkeypatch.undo()
     assert patched.differs_here()  # as a worker would find, which imports the file
     assert not shipped.differs_here()
+
+
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        ("import orchestrator", "return orchestrator.Standardise"),
+        ("", "from orchestrator import Standardise; return Standardise"),
+    ],
+)
+def test_a_methods_part_counts_when_it_comes_through_the_front_door(typed, monkeypatch, top, body):
+    cell = f"{top}\nfrom orchestrator.core.stage import Stage\nclass Fit(Stage):\n def build(self):\n  {body}"
+    before = typed(cell)
+    monkeypatch.setattr("models.scaling.ROWS_AT_ONCE", 7)
+    assert typed(cell) != before

@@ -71,8 +71,10 @@ def test_importance_finds_the_field_that_matters_and_not_the_easier_fold(s2v):
         )
 
     trials = {"easy": [trial(50) for _ in range(15)], "hard": [trial(0) for _ in range(15)]}
-    assert importances(trials, "H")["a.kind"] > 80
-    assert importances({"easy": trials["easy"][:5]}, "H") == {}
+    space = {"a.idle in round linear": "0:51", "a.kind in round linear": '["good", "bad"]'}
+    header = {**s2v.header, "definition": space, "tags": {"objective": "H"}}
+    assert importances(header, trials)["a.kind"] > 80
+    assert importances(header, {"easy": trials["easy"][:5]}) == {}
 
 
 def test_a_collapsed_generator_still_has_a_figure(s2v, monkeypatch):

@@ -42,14 +42,18 @@ def stage_with(loss_of, repeats=1):
 
 
 def terms_of(entry):
-    return {key.split("/")[2]: value for key, value in entry.items() if key.startswith("loss/total/")}
+    return {
+        key.removeprefix("loss/total."): value
+        for key, value in entry.items()
+        if key.startswith("loss/total.")
+    }
 
 
 def test_each_term_is_its_mean_since_the_last_report():
     stage = stage_with(lambda zero, batch: {"fixed": zero + 2, "rising": zero + 4 * batch.progress})
     assert trained(stage).curve == [
-        {"step": 2, "loss/total": 2.5, "loss/total/fixed": 2, "loss/total/rising": 0.5},
-        {"step": 4, "loss/total": 4.5, "loss/total/fixed": 2, "loss/total/rising": 2.5},
+        {"step": 2, "loss/total": 2.5, "loss/total.fixed": 2, "loss/total.rising": 0.5},
+        {"step": 4, "loss/total": 4.5, "loss/total.fixed": 2, "loss/total.rising": 2.5},
     ]
 
 

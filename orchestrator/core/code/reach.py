@@ -182,6 +182,8 @@ class Reach:
             # An import that fails will fail again in the trial, which is where it is reported.
             with suppress(Exception):
                 target = importlib.util.resolve_name(statement.module, package)
+                if target == ENGINE:
+                    self._enter(sys.modules[ENGINE], names, whole=False)
                 if not self._is_followed(target):
                     continue
                 importlib.__import__(target, fromlist=statement.names)
@@ -195,6 +197,8 @@ class Reach:
 
     def _enter(self, module: ModuleType, names: frozenset[str], *, whole: bool) -> None:
         """Follow the module's attributes that have these `names`, or the `whole` of it."""
+        if module.__name__ == ENGINE:  # which also offers parts of the methods, and imports them on demand
+            self._digest_all(getattr(module, name) for name in sorted(names.intersection(module.__all__)))
         waiting, entered = [module], set()
         while waiting:
             if (module := waiting.pop()) in entered or not self._is_followed(module.__name__):

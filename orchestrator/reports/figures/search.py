@@ -1,6 +1,6 @@
 """How each round's search went, and which of its fields mattered. All scores are validation scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -36,28 +36,20 @@ def searches(study: StoredStudy) -> dict[str, Trials]:
     return {name: rounds[name] for name in study.rounds if name in rounds}
 
 
-def importances(trials: Trials, objective: str) -> dict[str, float]:
-    """Each field's percentage of a random forest's impurity decrease. Empty if the trials cannot tell."""
-    from sklearn.ensemble import RandomForestRegressor
+def importances(header: Mapping[str, Any], trials: Trials) -> dict[str, float]:
+    """Optuna's importance of each field in percent, as a mean over the folds whose trials can tell."""
+    from optuna.importance import get_param_importances
 
-    runs, scores = [], []
-    for fold in trials.values():
-        if complete := [run for run in fold if run.state == "complete"]:
-            values = np.array([run.metrics[objective] for run in complete])
-            runs += complete
-            scores += list(values - values.mean())  # folds differ in difficulty
-    if len(runs) < MIN_TRIALS or np.ptp(scores) < 1e-9:
-        return {}
-    paths = list(runs[0].params)
-    inputs = np.array([_ranks([run.params[path] for run in runs]) for path in paths]).T
-    forest = RandomForestRegressor(48, random_state=0).fit(inputs, scores)
-    shares = dict(zip(paths, (100 * forest.feature_importances_).tolist(), strict=True))
+    from orchestrator.core.optuna_view import as_optuna_study
+
+    by_fold = []
+    for runs in trials.values():
+        scores = [run.metrics[header["tags"]["objective"]] for run in runs if run.state == "complete"]
+        if len(scores) >= MIN_TRIALS and np.ptp(scores) > 1e-9:
+            by_fold.append(get_param_importances(as_optuna_study(header, runs)))
+    paths = dict.fromkeys(path for fold in by_fold for path in fold)
+    shares = {path: 100 * float(np.mean([fold.get(path, 0.0) for fold in by_fold])) for path in paths}
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
-
-
-def _ranks(values: Sequence[Any]) -> np.ndarray:
-    numbers = all(isinstance(value, int | float) for value in values)
-    return np.unique(values if numbers else list(map(str, values)), return_inverse=True)[1]
 
 
 def _history(axes: Axes, trials: Trials, folds: list[str], objective: str) -> None:
@@ -79,9 +71,7 @@ def _history(axes: Axes, trials: Trials, folds: list[str], objective: str) -> No
 def _importance(axes: Axes, shares: dict[str, float], count: int) -> None:
     if not shares:
         axes.set_axis_off()
-        text = (
-            f"Importance needs {MIN_TRIALS} complete trials\nwhose scores differ; there are {count} trials."
-        )
+        text = f"Importance needs a fold with {MIN_TRIALS} complete\ntrials whose scores differ."
         axes.text(0.5, 0.5, text, ha="center", va="center", color="0.35", transform=axes.transAxes)
         return
     axes.barh(range(len(shares)), list(shares.values()), color="0.45", height=0.6)
@@ -104,10 +94,10 @@ def search_plot(name: str, title: str, study: StoredStudy) -> Plot | None:
     data: list[dict[str, Any]] = []
     figure, grid = panels(title, 2 * len(rounds), across=2, height=2.8)
     for history, bars, (round_, trials) in zip(grid[::2], grid[1::2], rounds.items(), strict=True):
-        runs, shares = [run for fold in trials.values() for run in fold], importances(trials, study.objective)
+        runs, shares = [run for fold in trials.values() for run in fold], importances(study.header, trials)
         _history(history, trials, list(study.facts), study.objective)
         failed = sum(run.state == "failed" for run in runs)
-        history.set_title(f"round {literal(round_)}" + f" ({failed} failed)" * bool(failed), fontsize=10)
+        history.set_title(f"round {literal(round_)}" + (f" ({failed} failed)" if failed else ""), fontsize=10)
         _importance(bars, shares, sum(run.state == "complete" for run in runs))
         for run in runs:
             facts = {"round": round_, "fold": run.fold, "trial": run.number, "state": run.state}
@@ -115,7 +105,7 @@ def search_plot(name: str, title: str, study: StoredStudy) -> Plot | None:
         data += [{"round": round_, "field": path, "importance": share} for path, share in shares.items()]
     legend_below(figure)
     caption = (
-        "A marker is a trial, hollow if it was pruned, and a line is its fold's best so far. Importance is a "
-        "field's share of a random forest's fit to the scores; from few trials it is only a hint."
+        "A marker is a trial, hollow if it was pruned, and a line is its fold's best so far. Importances "
+        "are Optuna's, as a mean over folds; from few trials they are only a hint."
     )
     return Plot(name, title, caption, figure, data)
