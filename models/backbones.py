@@ -43,7 +43,9 @@ class Backbone(Extractor):
         return _width(self)
 
     def describe(self) -> str:
-        origin = f" from {Path(self.weights).name}" if self.weights else ", untrained" * (self.name == TINY)
+        origin = ", untrained" if self.name == TINY else ""
+        if self.weights:
+            origin = f" from {Path(self.weights).name}"
         return f"{self.name}{origin} at {self.image_size} px"
 
     def network(self, *, pretrained: bool) -> nn.Module:

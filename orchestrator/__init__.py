@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from models.scaling import Standardise
     from orchestrator.api import Sweep
     from orchestrator.core.errors import UserError
-    from orchestrator.core.records import Result
+    from orchestrator.core.result import Result
     from orchestrator.core.space import choice, integer, log_uniform, uniform
     from orchestrator.core.stage import Stage, Threshold
     from orchestrator.core.study import Method, Round, Situation, Study
@@ -83,7 +83,7 @@ _NAMES_BY_MODULE = {
     "models.scaling": ["Standardise"],
     "orchestrator.api": ["Sweep"],
     "orchestrator.core.errors": ["UserError"],
-    "orchestrator.core.records": ["Result"],
+    "orchestrator.core.result": ["Result"],
     "orchestrator.core.space": ["choice", "integer", "log_uniform", "uniform"],
     "orchestrator.core.stage": ["Stage", "Threshold"],
     "orchestrator.core.study": ["Method", "Round", "Situation", "Study"],

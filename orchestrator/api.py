@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from orchestrator.core.options import Options
-from orchestrator.core.records import Result
+from orchestrator.core.result import Result
 from orchestrator.display.progress import Progress
 from orchestrator.search.execution import plan_studies, run_study
 from orchestrator.search.plan import Plan

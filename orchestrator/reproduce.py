@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from orchestrator.cli.command import RESUMABLE, run_command
 from orchestrator.cli.flags import add_sweep_flags, names, sweep_options
 from orchestrator.core.errors import UserError
-from orchestrator.core.papers import find_paper
+from orchestrator.core.index import find_paper
 
 # By the flag that picks the mode.
 MEANINGLESS = {

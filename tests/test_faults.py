@@ -17,7 +17,7 @@ from orchestrator import Sweep
 from orchestrator.cluster import compute
 from orchestrator.core.artifacts import PREDICTIONS, WEIGHTS, find_artifact, write_artifact
 from orchestrator.core.errors import UserError
-from orchestrator.core.records import Result
+from orchestrator.core.result import Result
 from orchestrator.core.store import Store
 from orchestrator.core.study import Method, Study
 from orchestrator.search.execution import Observer, run_studies, run_study

@@ -6,7 +6,7 @@ from mlflow import MlflowClient
 
 from orchestrator import Sweep, reproduce
 from orchestrator.cluster import compute
-from orchestrator.core.papers import find_paper
+from orchestrator.core.index import find_paper
 from orchestrator.reproduction.paper import Selection
 from tests.toys import write_features
 

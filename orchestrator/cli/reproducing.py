@@ -10,9 +10,9 @@ from rich import box
 from rich.table import Table
 
 from orchestrator.core.errors import SweepFailed, UserError
+from orchestrator.core.index import find_paper
 from orchestrator.core.options import Options
-from orchestrator.core.papers import find_paper
-from orchestrator.core.records import Result
+from orchestrator.core.result import Result, stored_result
 from orchestrator.core.store import Store
 from orchestrator.display.console import plain_console
 from orchestrator.display.progress import watching
@@ -61,7 +61,7 @@ def run_paper(arguments: Namespace, options: Options) -> None:
         )
         folders = [study.folder for study in resolved if study.name in results]
         for folder in folders:
-            result, standing = results[folder.name], folder.result()
+            result, standing = results[folder.name], stored_result(folder)
             if failures := result.training_trials["failed"]:
                 console.print(f"{folder.name}: {failures} of its training trials failed.")
             if standing and standing.test != result.test:

@@ -1,4 +1,4 @@
-"""Finding a study by its name or file. Names load without torch."""
+"""Finding a study by its name or file, and a paper by its name. Names load without torch."""
 
 import importlib
 import importlib.util
@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from orchestrator.core.errors import UserError, unknown
+from orchestrator.core.papers import Paper
 from orchestrator.core.study_file import load_study_file
 
 if TYPE_CHECKING:
@@ -75,3 +76,15 @@ def find_study(name: str) -> NamedStudy:
         raise unknown("study", name, [*study_names(), *index.METHODS])
     module, attribute = target.split(":")
     return NamedStudy(wanted, dataset or None, lambda: getattr(importlib.import_module(module), attribute))
+
+
+def load_papers() -> dict[str, Paper]:
+    claim_package_names()
+    return importlib.import_module("search_spaces.papers").PAPERS
+
+
+def find_paper(name: str) -> Paper:
+    papers = load_papers()
+    if name not in papers:
+        raise unknown("paper", name, papers)
+    return papers[name]

@@ -2,23 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from orchestrator.core.records import Run
 from orchestrator.core.space import ANY_VALUE, Distribution, contains, from_text
-
-if TYPE_CHECKING:
-    from orchestrator.core.records import Run
 
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
 def as_optuna_study(
     header: Mapping[str, Any],
-    trials: Sequence["Run"],
+    trials: Sequence[Run],
     name: str | None = None,
     storage: optuna.storages.BaseStorage | None = None,
 ) -> optuna.Study:
@@ -56,7 +54,7 @@ def _widened(values: Distribution, tried: Sequence[Any]) -> Distribution:
     return kind(min(values.low, *numbers), max(values.high, *numbers), log=values.log)
 
 
-def _frozen(run: "Run", space: Mapping[str, Distribution], objective: str) -> FrozenTrial:
+def _frozen(run: Run, space: Mapping[str, Distribution], objective: str) -> FrozenTrial:
     params = {path: value for path, value in run.params.items() if contains(space[path], value)}
     curve = run.curves.get(list(run.artifacts)[-1], []) if run.artifacts else []
     metric = f"val/{objective}"

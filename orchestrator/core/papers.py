@@ -1,11 +1,9 @@
 """The shape of a paper's tables. The tables themselves are data, in `search_spaces.papers`."""
 
-import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.core.errors import unknown
-from orchestrator.core.index import claim_package_names
 
 MEAN = "mean"  # the column of a mean over folds
 
@@ -62,15 +60,3 @@ class Paper:
             if number not in self.tables:
                 raise unknown("table", number, self.tables)
         return {number: self.tables[number] for number in numbers or self.tables}
-
-
-def load_papers() -> dict[str, Paper]:
-    claim_package_names()
-    return importlib.import_module("search_spaces.papers").PAPERS
-
-
-def find_paper(name: str) -> Paper:
-    papers = load_papers()
-    if name not in papers:
-        raise unknown("paper", name, papers)
-    return papers[name]

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 
 from orchestrator.core.metrics import Metrics
-from orchestrator.core.records import Result
+from orchestrator.core.result import Result
 from orchestrator.display.console import plain_console
 from orchestrator.search.plan import Plan
 

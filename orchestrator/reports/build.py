@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.core.errors import UserError, unknown
-from orchestrator.core.papers import Paper, find_paper, load_papers
+from orchestrator.core.index import find_paper, load_papers
+from orchestrator.core.papers import Paper
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import Store, slug
 from orchestrator.reports.confusions import Confusions
@@ -157,8 +158,8 @@ def _add_curves(output: Output, dataset: str, studies: Sequence[StoredStudy]) ->
     """As many figures as it takes to give each study a line of its own kind."""
     named = [(study.title, study) for study in studies if study.generalized]
     for number, start in enumerate(range(0, len(named), len(DASHES)), 1):
-        name = f"{slug(dataset)}-seen-unseen" + f"-{number}" * (number > 1)
-        title = dataset + f", part {number}" * (len(named) > len(DASHES))
+        name = f"{slug(dataset)}-seen-unseen" + (f"-{number}" if number > 1 else "")
+        title = f"{dataset}, part {number}" if len(named) > len(DASHES) else dataset
         output.add_plot(seen_unseen_plot(name, title, dict(named[start : start + len(DASHES)])))
 
 

@@ -83,7 +83,7 @@ def metric_title(metric: str) -> str:
 def fold_places(group: str, data: Hashable, folds: tuple[str, ...], metric: str) -> list[Place]:
     """A place for each fold, and then one for their mean."""
     places = [Place(Column(fold, group), data, (fold,), metric) for fold in folds]
-    return places + [Place(Column("mean", group), data, folds, metric)] * (len(folds) > 1)
+    return [*places, Place(Column("mean", group), data, folds, metric)] if len(folds) > 1 else places
 
 
 def score_sheet(

@@ -24,7 +24,7 @@ def grouped(studies: Sequence[StoredStudy], remark: Callable[[StoredStudy], str 
 
 
 def _sharing(study: StoredStudy) -> str:
-    shared = ["the search"] + ["the frozen backbone"] * (not study.fine_tuned) + study.shared_stages
+    shared = ["the search", *([] if study.fine_tuned else ["the frozen backbone"]), *study.shared_stages]
     return " and ".join(filter(None, [", ".join(shared[:-1]), shared[-1]]))
 
 
@@ -57,7 +57,7 @@ def _shrunk(study: StoredStudy) -> str | None:
 def _selection(study: StoredStudy) -> str:
     if study.is_replay:
         return "Settings were replayed from an earlier study."
-    by_hand = f", except {', '.join(study.fixed)}, set by hand" * bool(study.fixed)
+    by_hand = f", except {', '.join(study.fixed)}, set by hand" if study.fixed else ""
     return f"Settings were chosen by validation {study.objective}{by_hand}."
 
 

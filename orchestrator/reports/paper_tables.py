@@ -110,7 +110,7 @@ class PaperTable:
         for data in [*self._own_data(), *(Data(name, True) for name in self.table.datasets)]:
             studies, group = self._studies_on(data), data.name
             if data.is_papers:
-                group = self.paper.dataset_titles.get(data.name, data.name) + ", quoted" * (not studies)
+                group = self.paper.dataset_titles.get(data.name, data.name) + ("" if studies else ", quoted")
             folds = self.table.folds if data.is_papers and self.table.folds else started_folds(studies)
             if self.table.folds:
                 places += fold_places(group, data, folds, metrics[0])

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.metrics import Metrics, mean_metrics
 from orchestrator.core.options import Options
-from orchestrator.core.records import Replay, Result
+from orchestrator.core.records import Replay
+from orchestrator.core.result import Result
 from orchestrator.core.store import Store
 from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.search.resolving import draft, resolve

@@ -14,7 +14,8 @@ from orchestrator.core.code.modules import user_modules
 from orchestrator.core.errors import SweepFailed, UserError
 from orchestrator.core.lease import Lease
 from orchestrator.core.options import seconds_of
-from orchestrator.core.records import FoldResult, Result, Run
+from orchestrator.core.records import FoldResult, Run
+from orchestrator.core.result import Result
 from orchestrator.core.sample_paths import save_paths
 from orchestrator.core.standing import record_result, standing_results
 from orchestrator.core.store import slug

@@ -7,7 +7,8 @@ from typing import Any
 from orchestrator.core.budget import Trials
 from orchestrator.core.metrics import interval, mean_metrics
 from orchestrator.core.provenance import software
-from orchestrator.core.records import FoldResult, Origin, Result
+from orchestrator.core.records import FoldResult, Origin
+from orchestrator.core.result import Result
 from orchestrator.core.store import redact
 from orchestrator.data.folds import Fold, fold_names
 from orchestrator.search.resolved import ResolvedStudy, trains_on_images

@@ -75,4 +75,5 @@ def _embed_like(model: Model, names: Sequence[str], text_model: str) -> np.ndarr
 
 
 def _few(names: list[str]) -> str:
-    return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8) or "none"
+    listed = ", ".join(names[:8]) or "none"
+    return f"{listed} and {len(names) - 8} more" if len(names) > 8 else listed

@@ -42,6 +42,7 @@ def sweeps(folder, workspace):
     options |= {f"{name} on images": {"study": name, **images} for name in ON_IMAGES}
     options["own"] = {"study": folder / "mine.py", **features}
     options["best"] |= {"trials": 10, "seeds": 2, "folds": ["a", "b"]}
+    options["kl"] |= {"trials": 24}  # enough for TPE's model, and for pruning
     shared = {"trials": 0, "image_trials": 0, "seeds": 1, "preset": "quick", "local": True}
     for title, own in options.items():
         situation = Situation(frozen=own.get("frozen", False), quick=True)

@@ -111,6 +111,15 @@ def test_a_method_keeps_its_revision_only_while_it_keeps_its_numbers(released, r
                 changed.add(title)
     assert changed == CHANGED
 
+    def trials(root):
+        records = (
+            json.loads(file.read_text()) for file in root.glob("studies/kl_*/*/runs/*/kl-*/*.told.json")
+        )
+        return {each["number"]: (each["params"], each["state"]) for each in records}
+
+    assert trials(workspace) == trials(released / "workspace")
+    assert {state for _, state in trials(workspace).values()} == {"complete", "pruned"}
+
 
 def test_every_model_answers_as_it_did(released, results):
     draft(Sweep(released / "mine.py"))

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from orchestrator.core.index import catalogue
+from orchestrator.core.index import catalogue, load_papers
 from orchestrator.core.lease import Lease
 from orchestrator.core.metrics import evaluate, harmonic_mean
-from orchestrator.core.papers import MEAN, load_papers
+from orchestrator.core.papers import MEAN
 from orchestrator.reports.paper_tables import PaperTable
 from orchestrator.reports.sheets import MISSING, parts
 from orchestrator.reports.studies import choose_studies

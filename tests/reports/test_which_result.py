@@ -9,8 +9,9 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.core.budget import Budget, Trials
-from orchestrator.core.papers import load_papers
+from orchestrator.core.index import load_papers
 from orchestrator.core.records import StudyFolder
+from orchestrator.core.result import stored_result
 from orchestrator.core.space import log_uniform
 from orchestrator.core.standing import standing_results
 from orchestrator.core.store import Store
@@ -152,7 +153,7 @@ def test_a_smaller_budget_is_answered_but_displaces_nothing(sweep, empty, smalle
     assert small.test != large.test
     assert "keep the result of a larger budget: 6 trials, 2 seeds" in small.notes[-1]
     assert rows(empty) == [("s2v_toy", large.test["H"])]
-    assert StudyFolder(empty, large.study, large.version).result() == large
+    assert stored_result(StudyFolder(empty, large.study, large.version)) == large
     (listed,) = take_inventory(empty).studies
     assert (listed.test, listed.trials, listed.seeds) == (pytest.approx(large.test["H"]), 6, 2)
 
@@ -160,7 +161,7 @@ def test_a_smaller_budget_is_answered_but_displaces_nothing(sweep, empty, smalle
 def test_fewer_folds_displace_nothing_and_unequal_folds_are_stated(finished, store):
     before = finished.results["s2v"]
     assert list(finished.sweep(S2V, store, folds=FOLDS[:1]).folds) == FOLDS[:1]
-    assert StudyFolder(store, before.study, before.version).result().test == before.test
+    assert stored_result(StudyFolder(store, before.study, before.version)).test == before.test
     finished.sweep(S2V, store, folds=FOLDS[:1], trials=5)
     assert study_sheets("toy", choose_studies(store, ["s2v_toy"]))[0].trials == [
         "3 to 5 training, 3 to 5 threshold"

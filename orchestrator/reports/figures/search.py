@@ -38,7 +38,7 @@ def searches(study: StoredStudy) -> dict[str, Trials]:
 
 def importances(header: Mapping[str, Any], trials: Trials) -> dict[str, float]:
     """Optuna's importance of each field in percent, as a mean over the folds whose trials can tell."""
-    from optuna.importance import get_param_importances
+    from optuna.importance import FanovaImportanceEvaluator, get_param_importances
 
     from orchestrator.core.optuna_view import as_optuna_study
 
@@ -46,7 +46,9 @@ def importances(header: Mapping[str, Any], trials: Trials) -> dict[str, float]:
     for runs in trials.values():
         scores = [run.metrics[header["tags"]["objective"]] for run in runs if run.state == "complete"]
         if len(scores) >= MIN_TRIALS and np.ptp(scores) > 1e-9:
-            by_fold.append(get_param_importances(as_optuna_study(header, runs)))
+            # The default evaluator looks only at the best tenth of the trials, which is two of twenty.
+            evaluator = FanovaImportanceEvaluator(n_trees=24, seed=0)
+            by_fold.append(get_param_importances(as_optuna_study(header, runs), evaluator=evaluator))
     paths = dict.fromkeys(path for fold in by_fold for path in fold)
     shares = {path: 100 * float(np.mean([fold.get(path, 0.0) for fold in by_fold])) for path in paths}
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
@@ -106,6 +108,6 @@ def search_plot(name: str, title: str, study: StoredStudy) -> Plot | None:
     legend_below(figure)
     caption = (
         "A marker is a trial, hollow if it was pruned, and a line is its fold's best so far. Importances "
-        "are Optuna's, as a mean over folds; from few trials they are only a hint."
+        "are Optuna's fANOVA, as a mean over folds; from few trials they are only a hint."
     )
     return Plot(name, title, caption, figure, data)

@@ -115,5 +115,5 @@ def _figure(picture: Picture) -> str:
 def document(title: str, notes: Sequence[str], sheets: Sequence[Sheet], pictures: Sequence[Picture]) -> str:
     blocks = [_PREAMBLE, f"\\section*{{{escape(title)}}}\n", *(f"{escape(note)}\\par\n" for note in notes)]
     for number, block in enumerate([*map(table, sheets), *map(_figure, pictures)], 1):
-        blocks.append(block + "\\clearpage\n" * (number % 12 == 0))  # LaTeX holds few floats at once
+        blocks.append(block if number % 12 else f"{block}\\clearpage\n")  # LaTeX holds few floats at once
     return "\n".join([*blocks, "\\end{document}\n"])
