@@ -9,19 +9,18 @@ from orchestrator.cli.flags import add_workspace_flag
 
 def open_ui(arguments: Namespace) -> None:
     from orchestrator.core.store import Store, redact
-    from orchestrator.tracking.tracker import tracking_uri
-    from orchestrator.tracking.viewer import HOST, catch_up, check_port, first_page, serve
+    from orchestrator.tracking.address import tracking_uri
+    from orchestrator.tracking.viewer import HOST, catch_up, check_port, serve
 
     store = Store(arguments.workspace)
-    catch_up(store, lambda text: print(f"warning: {text}", file=sys.stderr))
+    page = catch_up(store, lambda text: print(f"warning: {text}", file=sys.stderr))
     if (uri := tracking_uri(store)).startswith("http"):
-        print(f"The runs are on the server that MLFLOW_TRACKING_URI names: {redact(uri)}")
+        print(f"The runs are on the server that MLFLOW_TRACKING_URI names: {redact(uri).rstrip('/')}{page}")
         return
     check_port(arguments.port)
-    print(
-        f"MLflow is starting, until Ctrl-C, at http://{HOST}:{arguments.port}{first_page(store)}", flush=True
-    )
-    serve(store, arguments.port)
+    print("Starting MLflow...", file=sys.stderr)
+    ready = f"MLflow is at http://{HOST}:{arguments.port}{page}\nStop it with Ctrl-C."
+    serve(store, arguments.port, lambda: print(ready, flush=True))
 
 
 def main() -> None:

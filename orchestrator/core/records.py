@@ -99,9 +99,11 @@ class ReplayFold(BaseModel):
 class Replay(BaseModel):
     """The part of a Result that `reproduce --from` reads."""
 
+    folds: dict[str, ReplayFold] = Field(
+        min_length=1
+    )  # first, so that the file starts with the chosen settings
     study: str
     origin: Origin
-    folds: dict[str, ReplayFold] = Field(min_length=1)
 
 
 class Result(BaseModel):

@@ -11,25 +11,29 @@ from orchestrator.core.hashing import digest
 from orchestrator.core.records import FoldResult, Replay, ReplayFold, StudyFolder
 from orchestrator.core.store import Store
 from orchestrator.tracking.library import get_artifact_repository
+from orchestrator.tracking.logged_run import LoggedRun
 
 SETTINGS = "settings.json"
 
 
-def attach(client: Any, folder: StudyFolder, fold: str, result: FoldResult, runs: Sequence[Any]) -> None:
-    """`runs` are the fold's parent and final runs. A tag says what each has, so nothing is sent twice."""
-    contents = digest([model.split("?")[0].rpartition("/")[2] for model in result.models])
+def attach(
+    client: Any, folder: StudyFolder, fold: str, result: FoldResult, runs: Sequence[LoggedRun]
+) -> None:
+    """`runs` are the fold's own and its final runs. A tag says what each has, so nothing is sent twice."""
+    # The models are named without their folder or their address's query, which a move changes.
+    version = digest([model.split("?")[0].rpartition("/")[2] for model in result.models])
+    lacking = [run for run in runs if run.tags.get("attached") != version]
     models = {run.path: run.model for run in folder.runs(fold, result.series)}
     for run in runs:
-        if model := models.get(run.data.tags["record"]):
-            _attach_model(client, run, folder.store, model, sent=run.data.tags.get("attached") == contents)
-    runs = [run for run in runs if run.data.tags.get("attached") != contents]
-    if not runs:
+        if model := models.get(run.tags["record"]):
+            _attach_model(client, run, folder.store, model, sent=run not in lacking)
+    if not lacking:
         return
     with tempfile.TemporaryDirectory() as shared:
         write_files(folder, fold, result, Path(shared))
-        for run in runs:
+        for run in lacking:
             _files_of(client, run).log_artifacts(shared)
-            client.set_tag(run.info.run_id, "attached", contents)
+            run.set_tags({"attached": version})
 
 
 def write_files(folder: StudyFolder, fold: str, result: FoldResult, out: Path) -> None:
@@ -41,14 +45,14 @@ def write_files(folder: StudyFolder, fold: str, result: FoldResult, out: Path) -
     (out / SETTINGS).write_text(replay.model_dump_json(indent=1), encoding="utf-8")
 
 
-def _files_of(client: Any, run: Any) -> Any:
-    """The client's own calls remember a run's place for the life of the process, even after a move."""
-    return get_artifact_repository(run.info.artifact_uri, tracking_uri=client.tracking_uri)
+def _files_of(client: Any, run: LoggedRun) -> Any:
+    """Where the run's files are now. The client's own calls keep the old place after a move."""
+    return get_artifact_repository(run.artifact_uri, tracking_uri=client.tracking_uri)
 
 
-def _attach_model(client: Any, run: Any, store: Store, model: str, *, sent: bool) -> None:
-    """Beside the model, links save the room. They are made anew for a model that has been mended."""
-    home, uri = store.local_folder, run.info.artifact_uri
+def _attach_model(client: Any, run: LoggedRun, store: Store, model: str, *, sent: bool) -> None:
+    """Upload the model, or link its files if the run's are in the workspace. Stale links are renewed."""
+    home, uri = store.local_folder, run.artifact_uri
     beside = uri.startswith(prefix := f"{home.as_uri()}/")
     if sent and not (beside and store.is_local):
         return

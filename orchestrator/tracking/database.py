@@ -2,15 +2,13 @@
 
 import sqlite3
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-from orchestrator.tracking.entries import Entry
-from orchestrator.tracking.library import MlflowClient, append_to_uri_path, tables
-from orchestrator.tracking.tracker import ARTIFACTS, sqlite_uri
+from orchestrator.tracking.address import ARTIFACTS, sqlite_uri
+from orchestrator.tracking.library import MlflowClient
 
 SECONDS_TO_WAIT = 30.0  # for another process's write
 
@@ -32,7 +30,7 @@ def ready_database(file: Path, warn: Callable[[str], None]) -> None:
 
 @lru_cache(1)
 def _is_sound(file: Path, changed: int) -> bool:
-    """This reads the whole file, so the answer is kept until the time when it was `changed` is another."""
+    """SQLite's own check. It reads the whole file, so the answer is cached by the time of its last change."""
     try:
         with closing(sqlite3.connect(file, SECONDS_TO_WAIT)) as database:
             has_runs = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchone()
@@ -61,50 +59,9 @@ def follow_move(file: Path) -> None:
 
 
 def _create(file: Path) -> None:
-    """Under another name, since MLflow cannot open a database whose migration was cut short."""
+    """The database is made under another name first: MLflow cannot open one that was left half made."""
     for stale in file.parent.glob(f".{file.name}.*"):
         stale.unlink()
     partial = file.with_name(f".{file.name}.{uuid.uuid4().hex[:8]}")
     MlflowClient(sqlite_uri(partial)).search_experiments()
     partial.replace(file)
-
-
-def insert_runs(client: Any, experiment_id: str, entries: Sequence[Entry]) -> None:
-    """New runs in one transaction, on MLflow's own table definitions. Its client takes eight for each."""
-    experiment = client.get_experiment(experiment_id)
-    if experiment.lifecycle_stage != "active":  # as the client would; the retry restores it
-        raise RuntimeError(f"The experiment {experiment.name} was deleted.")
-    runs, tags, params, metrics, latest = [], [], [], [], []
-    for entry in entries:
-        run_id = uuid.uuid4().hex
-        runs.append(
-            {
-                "run_uuid": run_id,
-                "experiment_id": int(experiment_id),
-                "name": entry.name,
-                "status": entry.status,
-                "start_time": entry.started,
-                "end_time": entry.ended,
-                "artifact_uri": append_to_uri_path(experiment.artifact_location, run_id, "artifacts"),
-                "user_id": "unknown",
-                "source_type": "UNKNOWN",
-                **dict.fromkeys(["source_name", "source_version", "entry_point_name"], ""),
-            }
-        )
-        tags += _pairs(run_id, {**entry.tags, "mlflow.runName": entry.name})
-        params += _pairs(run_id, entry.params)
-        for key, values in entry.metrics.items():
-            metrics += [
-                {"run_uuid": run_id, "key": key, "value": value, "step": step, "timestamp": entry.ended}
-                for step, value in sorted(values.items())
-            ]
-            latest.append(metrics[-1])
-    kinds = tables.SqlRun, tables.SqlTag, tables.SqlParam, tables.SqlMetric, tables.SqlLatestMetric
-    with client._tracking_client.store.ManagedSessionMaker(read_only=False) as session:
-        for kind, rows in zip(kinds, (runs, tags, params, metrics, latest), strict=True):
-            if rows:
-                session.execute(kind.__table__.insert(), rows)
-
-
-def _pairs(run_id: str, values: dict[str, str]) -> list[dict[str, str]]:
-    return [{"run_uuid": run_id, "key": key, "value": value} for key, value in values.items()]

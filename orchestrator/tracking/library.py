@@ -14,18 +14,16 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.store.tracking.dbmodels import models as tables
-from mlflow.utils.uri import append_to_uri_path
 
 __all__ = [
+    "Dataset",
+    "DatasetInput",
     "Metric",
     "MlflowClient",
     "Param",
     "RunTag",
     "ViewType",
-    "append_to_uri_path",
     "get_artifact_repository",
-    "tables",
 ]

@@ -1,39 +1,45 @@
 """One study's records as MLflow runs. Writing a record again changes nothing, so any write can be retried."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from filelock import FileLock
 
 from orchestrator.core.provenance import software
-from orchestrator.core.records import FoldResult, Run, StudyFolder
+from orchestrator.core.records import FoldResult, Run, StudyFolder, round_names, round_series, winner
+from orchestrator.core.standing import standing_results
+from orchestrator.tracking.address import DATABASE, artifact_location, sqlite_uri
 from orchestrator.tracking.attachments import attach
-from orchestrator.tracking.database import insert_runs, ready_database
-from orchestrator.tracking.entries import Entry, as_tags, entry_of, milliseconds
-from orchestrator.tracking.library import Metric, MlflowClient, Param, RunTag, ViewType
+from orchestrator.tracking.contents import PARENT, STATUS, RunContents, StudyContents, milliseconds
+from orchestrator.tracking.database import ready_database
+from orchestrator.tracking.library import MlflowClient, ViewType
+from orchestrator.tracking.logged_run import LoggedRun
 from orchestrator.tracking.ownership import OWNER, own_runs, workspace_id
-from orchestrator.tracking.tracker import ARTIFACTS, DATABASE, sqlite_uri
 
 TRAINING_EXPERIMENT = {"mlflow.experimentKind": "custom_model_development"}  # or the UI guesses
+DESCRIPTION = "mlflow.note.content"  # what a user has typed about a run in the UI
+WINNER_MARK = "★ "
 
 
 class Mirror:
     def __init__(self, folder: StudyFolder, uri: str, warn: Callable[[str], None]) -> None:
-        self._folder, self._header = folder, folder.read("study")
+        self._folder, self._contents = folder, StudyContents(folder)
         home = folder.store.local_folder
-        self._is_own_database = uri == sqlite_uri(home / DATABASE)
+        is_own_database = uri == sqlite_uri(home / DATABASE)
         # Processes that open a new database together crash in its migration.
         with FileLock(home / ".mlflow.lock"):
-            if self._is_own_database:
+            if is_own_database:
                 ready_database(home / DATABASE, warn)
-            self._owner = {} if self._is_own_database else {OWNER: workspace_id(folder.store)}
+            self._owner = None if is_own_database else workspace_id(folder.store)
             self._client = MlflowClient(uri)
-            self._experiment = self._open_experiment(_artifacts_beside(uri))
-        ours = own_runs(self._client, folder, self._owner.get(OWNER), list(self._existing()))
-        self._runs = {run.data.tags["record"]: run for run in ours if "record" in run.data.tags}
+            self._experiment = self._open_experiment(artifact_location(uri))
+        self._runs: dict[str, LoggedRun] = {}  # by record
+        for found in own_runs(self._client, folder, self._owner, list(self._search())):
+            run = LoggedRun(self._client, found)
+            if "record" in run.tags:
+                self._runs[run.tags["record"]] = run
+            elif not run.is_deleted:  # a kill came while it was being replaced
+                run.retire()
 
     def _open_experiment(self, artifacts: str | None) -> str:
         name = self._folder.name
@@ -44,8 +50,8 @@ class Mirror:
             self._client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
 
-    def _existing(self) -> Iterator[Any]:
-        """Deleted runs too: a user who deletes one does not want it back."""
+    def _search(self) -> Iterator[Any]:
+        """This version's runs. Deleted ones count too: a user who deletes a run does not want it back."""
         query, token = f"tags.`study.version` = '{self._folder.version}'", None
         while True:
             page = self._client.search_runs([self._experiment], query, ViewType.ALL, 1000, page_token=token)
@@ -53,102 +59,121 @@ class Mirror:
             if not (token := page.token):
                 return
 
-    def _run(self, name: str, started: int, tags: dict[str, str]) -> Any:
-        if (record := tags["record"]) not in self._runs:
-            self._runs[record] = self._client.create_run(self._experiment, started, tags, name)
-        return self._runs[record]
-
-    def _fold_tags(self, fold: str) -> dict[str, str]:
-        facts = self._folder.fold(fold)
-        choice = {key: facts[key] for key in ("selection", "validation_domain")}
-        return as_tags(
-            {**self._header["tags"], "study.version": self._folder.version, "fold": fold, **choice}
-        )
-
-    def _parent(self, fold: str) -> Any:
-        if (record := f"fold:{fold}") in self._runs:
-            return self._runs[record]
-        tags = {**self._fold_tags(fold), **as_tags({"record": record, "kind": "fold", **software()})}
-        return self._run(f"{self._folder.name} {fold}", milliseconds(time.time()), tags | self._owner)
-
-    def set_fold_status(self, fold: str, status: str) -> None:
-        parent = self._parent(fold).info
-        if parent.lifecycle_stage == "deleted":
-            return
-        if status == "RUNNING":
-            self._client.update_run(parent.run_id, status)
-        else:
-            self._client.set_terminated(parent.run_id, status)
-
-    def log(self, runs: Sequence[Run]) -> None:
-        runs = [run for run in runs if self._lacks(run)]
-        inherited = {
-            fold: {**self._fold_tags(fold), "mlflow.parentRunId": self._parent(fold).info.run_id}
-            for fold in dict.fromkeys(run.fold for run in runs)
-        }
-        new_trials = []
+    def log(self, runs: Iterable[Run]) -> None:
+        """Trials and final seeds, running or ended."""
         for run in runs:
-            entry = entry_of(run, self._header, inherited[run.fold])
-            if self._is_own_database and run.kind == "trial" and run.path not in self._runs:
-                new_trials.append(entry)
+            self._log(run)
+
+    def _log(self, run: Run) -> None:
+        is_running, ended = run.state == "running", milliseconds(run.ended)
+        known, has_run_again = self._runs.get(run.path), False
+        if known and known.has_ended:
+            if is_running and known.status != "FAILED":
+                return  # it may turn out to be cached, and then there is nothing to change
+            has_run_again = is_running or known.ended != ended
+        contents = self._contents.of_run(run, self._fold_run(run.fold).id)
+        logged = self._run_for(contents, replace=has_run_again)
+        if not logged.is_deleted:
+            logged.update(contents, None if is_running else ended)
+            logged.set_status(STATUS[run.state], ended)  # last, since it marks the run as whole
+
+    def start_fold(self, fold: str) -> None:
+        if not (parent := self._fold_run(fold)).is_deleted:
+            parent.set_status("RUNNING")
+
+    def log_result(self, fold: str, result: FoldResult, *, is_finished: bool = True) -> None:
+        """Put the result on the fold's run, mark the runs that led to it, and update the mean over folds.
+
+        A fold that is not finished has the result of an earlier sweep, and keeps its status.
+        """
+        parent = self._summarise(self._contents.of_fold(fold, result))
+        if not parent.is_deleted:
+            children = [run for run in self._shown() if run.tags.get("fold") == fold and run is not parent]
+            winners = self._winners(fold, result)
+            for child in children:
+                _mark(child, parent, winners, result.series)
+            if is_finished:
+                parent.set_status("FINISHED", _last_end(parent, children))
+            finals = [run for run in children if run.tags["series"] == result.series]
+            attach(self._client, self._folder, fold, result, [parent, *finals])
+        self._log_mean()
+
+    def close_open_runs(self, fold_status: str = "KILLED") -> None:
+        """End the runs that no sweep is working on any more. A trial continues its run when it resumes."""
+        for run in self._shown():
+            if run.status != "RUNNING":
+                continue
+            if run.tags["kind"] in ("trial", "final"):
+                run.set_tags({"state": "interrupted"})
+                run.set_status("KILLED")
             else:
-                self._send(entry)
-        if new_trials:
-            insert_runs(self._client, self._experiment, new_trials)
+                run.set_status(fold_status)
 
-    def _lacks(self, run: Run) -> bool:
-        known = self._runs.get(run.path)
-        return not known or (
-            known.info.end_time != milliseconds(run.ended) and known.info.lifecycle_stage != "deleted"
-        )
+    def _shown(self) -> list[LoggedRun]:
+        return [run for run in self._runs.values() if not run.is_deleted]
 
-    def _send(self, entry: Entry) -> None:
-        """The end time comes last, and marks the run as whole."""
-        run = self._run(entry.name, entry.started, entry.tags)
-        if run.info.end_time is not None:
-            # It has run again, after a failure or damage. Params cannot change, so it gets a new run.
-            self._client.delete_tag(run.info.run_id, "record")
-            self._client.delete_run(run.info.run_id)
-            del self._runs[entry.tags["record"]]
-            run = self._run(entry.name, entry.started, entry.tags)
-        metrics = [
-            Metric(key, value, entry.ended, step)
-            for key, values in entry.metrics.items()
-            for step, value in values.items()
-        ]
-        params = [Param(*param) for param in entry.params.items()]
-        self._client.log_batch(run.info.run_id, metrics, params)
-        self._client.set_terminated(run.info.run_id, entry.status, entry.ended)
+    def _fold_run(self, fold: str) -> LoggedRun:
+        return self._runs.get(f"fold:{fold}") or self._summarise(self._contents.of_fold(fold))
 
-    def finish_fold(self, fold: str, result: FoldResult) -> None:
-        """Chosen settings are tags, since params cannot change and a larger budget may choose others."""
-        parent = self._parent(fold)
-        if parent.info.lifecycle_stage == "deleted":
-            return
-        scores = {f"val/{key}": value for key, value in result.val.items()}
-        scores |= {f"test/{key}": value for key, value in result.test.items()}
-        scores |= {f"test/{key}_ci95": value for key, value in result.interval.items() if value is not None}
-        stamp = milliseconds(time.time())
-        scores["seeds"] = len(result.seeds)
-        metrics = [Metric(key, v, stamp, 0) for key, v in scores.items() if parent.data.metrics.get(key) != v]
-        chosen = as_tags(
-            {"series": result.series, **{f"chosen.{key}": v for key, v in result.params.items()}}
-        )
-        self._client.log_batch(parent.info.run_id, metrics, tags=[RunTag(*tag) for tag in chosen.items()])
-        current = [parent]
-        for run in self._runs.values():
-            tags = run.data.tags
-            if (tags["kind"], tags["fold"]) == ("final", fold) and run.info.lifecycle_stage != "deleted":
-                superseded = str(tags["series"] != result.series).lower()
-                if tags.get("superseded") != superseded:
-                    self._client.set_tag(run.info.run_id, "superseded", superseded)
-                current += [run] * (tags["series"] == result.series)
-        self.set_fold_status(fold, "FINISHED")
-        attach(self._client, self._folder, fold, result, current)
+    def _log_mean(self) -> None:
+        folds = self._contents.header["folds"]
+        results = {fold: found[0] for fold in folds if (found := standing_results(self._folder, fold))}
+        if len(results) > 1 and not (mean := self._summarise(self._contents.of_mean(results))).is_deleted:
+            mean.set_status("FINISHED", _last_end(mean, self._shown()))
+
+    def _summarise(self, contents: RunContents) -> LoggedRun:
+        """Write the run of a fold or of the mean, with its data set."""
+        run, header = self._run_for(contents), self._contents.header
+        if not run.is_deleted:
+            run.update(contents)
+            run.set_dataset(header["tags"]["dataset"], header["tags"]["data.fingerprint"], header["layout"])
+        return run
+
+    def _run_for(self, contents: RunContents, *, replace: bool = False) -> LoggedRun:
+        """The run that can take `contents`: the one that has its record, or a new one in its place."""
+        known = self._runs.get(contents.record)
+        if known and (known.is_deleted or not (replace or known.contradicts(contents))):
+            return known
+        tags = {**software(), **contents.tags, "record": contents.record}
+        if self._owner and PARENT not in tags:
+            tags[OWNER] = self._owner
+        if known:
+            known.retire()
+            if DESCRIPTION in known.tags:
+                tags[DESCRIPTION] = known.tags[DESCRIPTION]
+        created = self._client.create_run(self._experiment, contents.started, tags, contents.name)
+        self._runs[contents.record] = LoggedRun(self._client, created)
+        return self._runs[contents.record]
+
+    def _winners(self, fold: str, result: FoldResult) -> set[str]:
+        """The record of the trial that won each round, within the result's budget."""
+        header, records = self._contents.header, set()
+        chosen: dict[str, Any] = {}
+        for name in round_names(header):
+            is_threshold = name not in result.budget.rounds
+            spent = result.budget.threshold if is_threshold else result.budget.rounds[name]
+            trials = self._folder.runs(fold, round_series(name, chosen))
+            trials = [run for run in trials if run.number < spent.total and run.state == "complete"]
+            if not trials:  # a replay searches nothing
+                break
+            best = winner(trials, "H" if is_threshold else header["tags"]["objective"])
+            records.add(best.path)
+            chosen |= best.params
+        return records
 
 
-def _artifacts_beside(uri: str) -> str | None:
-    """The files of a SQLite database's runs go beside it. Any other store has a place of its own for them."""
-    if not uri.startswith("sqlite:///"):
-        return None
-    return Path(unquote(uri.removeprefix("sqlite:///"))).absolute().with_name(ARTIFACTS).as_uri()
+def _mark(child: LoggedRun, parent: LoggedRun, winners: set[str], final_series: str) -> None:
+    """Show a trial's or a seed's part in the fold's result, which a larger budget may have changed."""
+    tags, has_won = {PARENT: parent.id}, child.tags["record"] in winners
+    if child.tags["kind"] == "final":
+        tags["superseded"] = "false" if child.tags["series"] == final_series else "true"
+    elif has_won != (child.tags.get("winner") == "true"):
+        name = child.name.removeprefix(WINNER_MARK)
+        child.rename(WINNER_MARK + name if has_won else name)
+        tags["winner"] = "true" if has_won else "false"
+    child.set_tags(tags)
+
+
+def _last_end(summary: LoggedRun, runs: Iterable[LoggedRun]) -> int:
+    """When the work that a summary shows ended, which does not depend on when it is logged."""
+    return max([summary.started, *(run.ended for run in runs if run.ended)])

@@ -6,14 +6,14 @@ from typing import Any
 
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import Store
-from orchestrator.tracking.entries import milliseconds
+from orchestrator.tracking.contents import PARENT, milliseconds
 
-OWNER = "workspace.id"  # a tag of each fold's run
+OWNER = "workspace.id"  # a tag of each run that has no parent
 ID_FILE = "tracking.json"
 
 
 def workspace_id(store: Store) -> str:
-    """It stays with a workspace that is moved, as the folder keeps its inode. A copy gets its own."""
+    """The workspace's name on a server. It survives a move, which keeps the inode. A copy gets its own."""
     place = {"address": str(store), "inode": store.local_folder.stat().st_ino if store.is_local else None}
     stored = store.read_json(ID_FILE) or {}
     is_same = any(value is not None and stored.get(key) == value for key, value in place.items())
@@ -24,14 +24,14 @@ def workspace_id(store: Store) -> str:
 
 
 def own_runs(client: Any, folder: StudyFolder, owner: str | None, runs: Sequence[Any]) -> list[Any]:
-    """Those of a study's `runs` that are the folds of the workspace `owner`, or their children.
+    """Those of a study's `runs` that bear the mark of the workspace `owner`, and their children.
 
     In a workspace's own database there is no `owner`, and every run is its own.
     """
     if owner is None:
         return list(runs)
     folds = {run.info.run_id: run for run in runs if run.data.tags["kind"] == "fold"}
-    ours = {run_id for run_id, run in folds.items() if run.data.tags.get(OWNER) == owner}
+    ours = {run.info.run_id for run in runs if run.data.tags.get(OWNER) == owner}
     unmarked = {run_id for run_id, run in folds.items() if OWNER not in run.data.tags}
     if unmarked:
         # Release 0.1.0 marked no fold. One is ours if a child of it ended when one of our records did.
@@ -45,4 +45,4 @@ def own_runs(client: Any, folder: StudyFolder, owner: str | None, runs: Sequence
 
 
 def _parent(run: Any) -> str | None:
-    return run.data.tags.get("mlflow.parentRunId")
+    return run.data.tags.get(PARENT)

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store, redact
+from orchestrator.tracking.address import DATABASE, check_tracking_uri, tracking_uri
 from orchestrator.tracking.attachments import SETTINGS
 from orchestrator.tracking.database import follow_move
 from orchestrator.tracking.library import MlflowClient
-from orchestrator.tracking.tracker import DATABASE, tracking_uri
 
 
 def replay_of_run(store: Store, run_id: str) -> bytes:
+    check_tracking_uri()
     uri = tracking_uri(store)
     try:
         if (own := store.local_folder / DATABASE).exists():

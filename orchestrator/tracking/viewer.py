@@ -2,48 +2,56 @@
 
 import os
 import socket
+import subprocess
 import sys
+import time
 from collections.abc import Callable
-from typing import NoReturn
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
 
 from orchestrator.core.errors import UserError
 from orchestrator.core.lease import Lease
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.standing import standing_results
 from orchestrator.core.store import MARKER, Store
-from orchestrator.tracking.tracker import ARTIFACTS, Tracker, tracking_uri
+from orchestrator.tracking.address import ARTIFACTS, check_tracking_uri, tracking_uri
+from orchestrator.tracking.library import MlflowClient
+from orchestrator.tracking.mirror import Mirror
+from orchestrator.tracking.saved_views import save_views
+from orchestrator.tracking.tracker import describe_failure
 
 HOST = "127.0.0.1"  # the UI has no authentication
 LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
 
 
-def catch_up(store: Store, warn: Callable[[str], None]) -> None:
-    """Log what MLflow lacks. A running sweep on this machine does that for its own study."""
+def catch_up(store: Store, warn: Callable[[str], None]) -> str:
+    """Log what MLflow lacks, and change no other run. Returns the page with the newest study's results."""
     store.check_version()
     if store.size(MARKER) is None:
         raise UserError(f"{store} is not a workspace. Name the one that the sweep used with --workspace.")
-    for folder in StudyFolder.all(store):
-        if Lease(folder).is_held_here():
-            continue
-        folds = {facts["name"]: facts["finished"] for facts in folder.folds()}
-        ending = "RUNNING" if Lease(folder).is_held() else "KILLED"
-        with Tracker(folder, list(folds), warn, ending) as tracker:
-            for run in folder.runs():
-                tracker.log(run)
-            for fold, finished in folds.items():
-                if finished and (results := standing_results(folder, fold)):
-                    tracker.finish_fold(fold, results[0])
+    check_tracking_uri()
+    uri, page, folders = tracking_uri(store), "", list(StudyFolder.all(store))
+    try:
+        for folder in folders:
+            if not Lease(folder).is_held_here():  # a sweep on this machine logs its own study
+                _log_study(Mirror(folder, uri, warn), folder)
+        newest = {folder.name: folder for folder in folders}
+        for folder in folders:
+            if folder is newest[folder.name]:
+                page = save_views(MlflowClient(uri), folder)
+    except Exception as error:
+        warn(describe_failure(uri, error))
+    return page
 
 
-def first_page(store: Store) -> str:
-    """The newest study's runs, in the UI's view for model training, which is not its default."""
-    from orchestrator.tracking.library import MlflowClient
-
-    studies = list(StudyFolder.all(store))
-    experiment = studies and MlflowClient(tracking_uri(store)).get_experiment_by_name(studies[-1].name)
-    return (
-        f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning" if experiment else ""
-    )
+def _log_study(mirror: Mirror, folder: StudyFolder) -> None:
+    is_running = Lease(folder).is_held()  # on another machine
+    mirror.log(folder.runs())
+    for facts in folder.folds():
+        if results := standing_results(folder, facts["name"]):
+            mirror.log_result(facts["name"], results[0], is_finished=facts["finished"])
+    if not is_running:
+        mirror.close_open_runs()
 
 
 def check_port(port: int) -> None:
@@ -53,11 +61,32 @@ def check_port(port: int) -> None:
         raise UserError(f"Cannot listen on port {port} ({error}). Pick another with --port.") from None
 
 
-def serve(store: Store, port: int) -> NoReturn:
-    """This process becomes the server, so that stopping it stops everything."""
+def serve(store: Store, port: int, on_ready: Callable[[], None]) -> None:
+    """Run the server until an interrupt, and call `on_ready` once it answers."""
     # In the environment, since a command line is public and a database's address may hold a password.
     environment = {**os.environ, **LEAN, "MLFLOW_BACKEND_STORE_URI": tracking_uri(store)}
     options = ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    options += ["--uvicorn-opts", "--no-access-log"]
+    options += ["--uvicorn-opts", "--no-access-log --log-level warning"]
     options += ["--default-artifact-root", str(store.local_folder / ARTIFACTS)]
-    os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], environment)
+    command = [sys.executable, "-P", "-m", "mlflow", "server", *options]
+    server = subprocess.Popen(command, env=environment, stdout=sys.stderr)  # stdout is for the address
+    try:
+        while server.poll() is None:
+            if _answers(port):
+                on_ready()
+                server.wait()
+            time.sleep(0.2)
+    finally:
+        server.terminate()  # MLflow passes it on to its workers
+        server.wait()
+    raise UserError(f"MLflow's server stopped, with exit status {server.returncode}.")
+
+
+def _answers(port: int) -> bool:
+    """Asked with http.client, which never goes through a proxy."""
+    try:
+        with closing(HTTPConnection(HOST, port, timeout=5)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
