@@ -1,13 +1,11 @@
-"""Whole studies in one process, with the real Optuna and MLflow."""
+"""Whole studies in one process, with the real Optuna."""
 
 import gc
 import json
 import re
 from dataclasses import replace
-from unittest.mock import Mock
 
 import pytest
-from mlflow import MlflowClient
 
 from orchestrator import Sweep
 from orchestrator import sweep as command
@@ -19,7 +17,6 @@ from orchestrator.core.store import Store
 from orchestrator.core.study import Round
 from orchestrator.runner import worker
 from orchestrator.runner.scheduler import Scheduler, SweepFailed
-from orchestrator.tracking import mirror
 from tests.toys import Linear, toy_study, write_features
 
 SMALL_DSEN = {"heads.hidden": 16, "heads.steps": 30}
@@ -51,11 +48,6 @@ def story(result):
     return [(run.round, run.number, run.params, run.state, run.metrics) for run in runs_of(result, "linear")]
 
 
-def mlflow_runs(result):
-    client = MlflowClient(result.tracking_uri)
-    return client, client.search_runs([client.get_experiment_by_name(result.study).experiment_id])
-
-
 def test_a_study_learns_and_the_winner_is_the_best_on_validation(sweep):
     result = sweep(toy_study(trials=16)).run()
     trials, fold = runs_of(result, "linear"), result.folds["standard"]
@@ -70,12 +62,11 @@ def test_a_study_learns_and_the_winner_is_the_best_on_validation(sweep):
     assert all(run.curves["linear"][-1]["step"] < 20 for run in pruned)
 
 
-def test_a_finished_study_trains_and_logs_nothing_again(sweep, jobs):
+def test_a_finished_study_trains_nothing_again(sweep, jobs):
     first = sweep(toy_study()).run()
     assert len(jobs) == 4 + 2  # the threshold's round retrains nothing
     assert sweep(toy_study()).run() == first
     assert len(jobs) == 6
-    assert len(mlflow_runs(first)[1]) == 1 + 4 + 4 + 2
 
 
 def test_a_raised_budget_continues_as_if_it_had_been_asked_at_once(sweep, new_workspace, jobs):
@@ -86,22 +77,6 @@ def test_a_raised_budget_continues_as_if_it_had_been_asked_at_once(sweep, new_wo
     fresh = sweep(toy_study(window=2), trials=14, seeds=2, workspace=new_workspace("fresh")).run()
     assert story(continued) == story(fresh)
     assert continued.folds["standard"].seeds == fresh.folds["standard"].seeds
-
-
-def test_a_smaller_budget_leaves_the_larger_result_on_mlflows_parent(sweep):
-    large = sweep(toy_study(Linear(lr=1e-4)), trials=6).run()
-    small = sweep(toy_study(Linear(lr=1e-4)), trials=0, seeds=1).run()
-    assert small.test["H"] < large.test["H"]
-    runs = mlflow_runs(large)[1]
-    (parent,) = [run for run in runs if run.data.tags["kind"] == "fold"]
-    assert (parent.data.metrics["test/H"], parent.data.metrics["seeds"]) == (
-        pytest.approx(large.test["H"]),
-        2,
-    )
-    finals = [run.data.tags for run in runs if run.data.tags["kind"] == "final"]
-    assert {tags["series"] for tags in finals if tags["superseded"] == "false"} == {
-        large.folds["standard"].series
-    }
 
 
 def test_threshold_trials_are_counted_apart(run_main, toy_data, workspace):
@@ -145,9 +120,9 @@ def test_a_fault_fails_that_trial_alone(sweep, fault, cause):
     result = sweep(toy_study(Linear(fault=fault, fault_above=0.01), trials=8)).run()
     trials = runs_of(result, "linear")
     assert [run.state == "failed" for run in trials] == [run.params["linear.lr"] > 0.01 for run in trials]
-    failed = [run for run in mlflow_runs(result)[1] if run.info.status == "FAILED"]
+    failed = [run for run in trials if run.state == "failed"]
     assert len(failed) == result.trials["failed"] > 0
-    assert all(cause in run.data.tags["error"] for run in failed)
+    assert all(cause in run.error for run in failed)
 
 
 def test_a_round_in_which_everything_fails_stops_early_and_is_retried(sweep, jobs):
@@ -172,38 +147,6 @@ def test_a_fixed_threshold_is_the_one_that_trials_are_ranked_at(sweep):
     assert {run.threshold for run in runs_of(result)} == {0}
     assert result.test["H"] == result.test["H_plain"]
     assert not runs_of(result, "offset")
-
-
-def test_mlflow_has_a_parent_a_fold_and_a_child_a_run(sweep):
-    result = sweep("dsen", frozen=True, trials=14, seeds=2, set=SMALL_DSEN).run()
-    client, runs = mlflow_runs(result)
-    (parent,) = [run for run in runs if run.data.tags["kind"] == "fold"]
-    children = {run.data.tags["record"]: run for run in runs if run is not parent}
-    assert parent.info.status == "FINISHED"
-    assert parent.data.metrics["test/H"] == pytest.approx(result.test["H"])
-    assert len(children) == 14 + 14 + 2
-    for record in runs_of(result):
-        run = children[record.path]
-        side = "test" if record.kind == "final" else "val"
-        assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
-        assert run.info.status == {"complete": "FINISHED", "pruned": "KILLED"}[record.state]
-        assert run.data.metrics[f"{side}/H"] == pytest.approx(record.metrics["H"])
-        assert any("test" in key for key in run.data.metrics) == (record.kind == "final")
-        assert float(run.data.params["λ1"]) == record.settings["heads.λ1"]
-        if record.state == "complete":
-            assert {"λ2", "α", "lr"} <= set(run.data.params)
-            assert float(run.data.params["τ"]) == record.threshold
-        provenance = ["git.commit", "git.dirty", "version.torch", "hardware", "data.fingerprint", "selection"]
-        assert all(run.data.tags[key] for key in provenance)
-        assert (run.data.tags["data.official_features"], run.data.tags["variant"]) == ("false", "default")
-    first = children[runs_of(result, "heads")[0].path]
-    assert [point.step for point in client.get_metric_history(first.info.run_id, "heads/val/H")] == [
-        6,
-        12,
-        18,
-        24,
-        30,
-    ]
 
 
 def test_a_plan_stores_nothing_and_sees_the_cache(sweep, tmp_path):
@@ -260,18 +203,6 @@ def test_a_sweep_that_cannot_run_says_why(sweep, options, message):
         sweep("dsen", **options).run()
 
 
-def test_the_database_and_mlflows_client_are_told_the_same(sweep, new_workspace, monkeypatch):
-    faulty = toy_study(Linear(fault="exception", fault_above=0.05), trials=16)
-    monkeypatch.setattr(mirror, "insert_runs", inserts := Mock(wraps=mirror.insert_runs))
-    result = sweep(faulty).run()
-    assert min(result.trials.values()) > 0
-    inserted = logged(result.tracking_uri, result.study)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", other := f"sqlite:///{new_workspace('other')}/mlflow.db")
-    sweep(faulty).run()
-    assert len(inserted) == sum(len(call.args[2]) for call in inserts.mock_calls) == 32
-    assert inserted == logged(other, result.study)
-
-
 def test_a_finished_job_frees_its_models_without_the_collector(sweep, monkeypatch):
     monkeypatch.setattr(worker, "SECONDS_WORTH_COLLECTING", float("inf"))
     gc.collect()
@@ -281,21 +212,3 @@ def test_a_finished_job_frees_its_models_without_the_collector(sweep, monkeypatc
         assert sum(type(each).__name__ == "Products" for each in gc.get_objects()) == 0
     finally:
         gc.enable()
-
-
-def logged(uri, study):
-    """All that MLflow holds about the trials, apart from their ids."""
-    client, found = MlflowClient(uri), {}
-    for run in client.search_runs(
-        [client.get_experiment_by_name(study).experiment_id], "tags.kind = 'trial'"
-    ):
-        facts, run_id = run.to_dictionary(), run.info.run_id
-        facts["history"] = {
-            key: [dict(point) for point in client.get_metric_history(run_id, key)] for key in run.data.metrics
-        }
-        parent = client.get_parent_run(run_id).info.run_id
-        text = json.dumps(facts, sort_keys=True).replace(run_id, "").replace(parent, "")
-        found[run.info.run_name] = text.replace(
-            client.get_experiment(run.info.experiment_id).artifact_location, ""
-        )
-    return found

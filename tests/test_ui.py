@@ -1,73 +1,22 @@
 """`python -m orchestrator.ui`, in a real browser."""
 
-import os
+import io
 import shutil
 import socket
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
-from pathlib import Path
 
-import psutil
+import numpy as np
 import pytest
 from mlflow import MlflowClient
-from selenium import webdriver
+from PIL import Image
 from selenium.webdriver.support.wait import WebDriverWait
 
 from orchestrator import Sweep
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store
-from orchestrator.tracking.viewer import catch_up, check_port, first_page
-
-# The browser must ask nothing of anyone but our server.
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-QUIET += ["--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-
-
-@contextmanager
-def server(workspace):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "orchestrator.ui", "--workspace", workspace, "--port", str(port)]
-    process = psutil.Popen(command, cwd=Path(__file__).parents[1], stderr=subprocess.DEVNULL)
-    try:
-        deadline = time.monotonic() + 300
-        while not (addresses := listening(process)):
-            assert process.poll() is None and time.monotonic() < deadline
-            time.sleep(0.3)
-        assert addresses == {("127.0.0.1", port)}
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        for each in [*process.children(recursive=True), process]:
-            each.kill()
-
-
-def listening(process):
-    family = {process.pid, *(child.pid for child in process.children(recursive=True))}
-    return {
-        tuple(each.laddr)
-        for each in psutil.net_connections()
-        if each.pid in family and each.status == "LISTEN"
-    }
-
-
-@contextmanager
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in ["--headless", "--disable-gpu", "--window-size=1500,1000", *QUIET]:
-        options.add_argument(flag)
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
-
-
-def wait_for(driver, *texts):
-    WebDriverWait(driver, 90).until(
-        lambda _: all(text in driver.execute_script("return document.body.textContent") for text in texts)
-    )
+from orchestrator.tracking.mirror import Mirror
+from orchestrator.tracking.viewer import catch_up, check_port
+from tests.tracking.browsing import browser, choose_axes, server, wait_for
+from tests.tracking.reading import folder_of, mlflow_runs, runs_with
 
 
 @pytest.fixture
@@ -80,18 +29,56 @@ def result(toy_data, workspace):
 
 @pytest.mark.figures
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs chromium and chromedriver")
-def test_runs_can_be_compared_in_a_browser(result):
-    client = MlflowClient(result.tracking_uri)
-    experiment = client.get_experiment_by_name(result.study).experiment_id
-    trials = [run.info.run_id for run in client.search_runs([experiment], "tags.round = 'heads'")]
-    (final,) = client.search_runs([experiment], "tags.kind = 'final'")
+def test_the_ui_gives_a_true_picture(result):
+    folder, fold = folder_of(result), result.folds["standard"]
+    trials = [run for run in folder.runs() if run.kind == "trial"]
+    unscored = [
+        trials[0].model_copy(update={"number": number, "state": state, "metrics": {}, "threshold": None})
+        for number, state in [(8, "failed"), (9, "running")]
+    ]
+    (final,) = runs_with(result, kind="final")
     with server(result.workspace) as address, browser() as driver:
-        driver.get(address + first_page(Store(result.workspace)))
-        wait_for(driver, "dsen_toy standard")
-        driver.get(f"{address}/#/compare-runs?runs={trials}&experiments={[experiment]}".replace("'", '"'))
-        wait_for(driver, "Parallel Coordinates", "standard heads 3", "λ1", "λ2", "α", "τ", "val/H")
-        driver.get(f"{address}/#/experiments/{experiment}/runs/{final.info.run_id}/artifacts")
+        Mirror(folder, result.tracking_uri, pytest.fail).log(unscored)
+        driver.get(address)
+        wait_for(driver, "standard ·", "Assistant")
+        driver.execute_script("localStorage.setItem('mlflow.assistant.panelOpen_v1', 'false')")
+
+        def visit(page):
+            driver.get("about:blank")
+            driver.get(page)
+
+        visit(address)
+        wait_for(
+            driver,
+            *(str(value)[:5] for value in (result.test["H"], fold.params["heads.λ1"], fold.params["gate.τ"])),
+        )
+        visit(address.replace("=results", "=trials"))
+        wait_for(driver, "★ heads", "★ gate")
+
+        def compare(runs):
+            query = f"runs={[run.info.run_id for run in runs]}&experiments={[final.info.experiment_id]}"
+            visit(f"{address.partition('#')[0]}#/compare-runs?{query}".replace("'", '"'))
+            return choose_axes(driver, ["λ1", "α", "τ"], ["val/H"])
+
+        axes = compare(mlflow_runs(result)[1])
+        lines = {line for line in zip(*axes.values(), strict=True) if None not in line}
+        assert lines == {
+            (run.settings["heads.λ1"], run.settings["heads.α"], run.threshold, run.metrics["H"])
+            for run in trials
+        }
+        WebDriverWait(driver, 30).until(lambda _: coloured_pixels(driver) > 100)
+        # A run with a NaN on any axis has no line at all.
+        compare([final, *runs_with(result, state="failed"), *runs_with(result, state="running")])
+        assert coloured_pixels(driver) == 0
+
+        visit(f"{address.partition('?')[0]}/{final.info.run_id}/artifacts")
         wait_for(driver, "figures", "tables", "settings.json", "model")
+
+
+def coloured_pixels(driver):
+    """In the parallel coordinates, where only the runs' lines are not grey."""
+    image = Image.open(io.BytesIO(driver.find_element("css selector", ".pcp-plot").screenshot_as_png))
+    return int((np.ptp(np.asarray(image.convert("RGB")), axis=2) > 30).sum())
 
 
 def test_the_workspace_alone_rebuilds_the_runs(result, new_workspace):

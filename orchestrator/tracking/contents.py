@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from orchestrator.core.metrics import Metrics, interval, mean_metrics
@@ -42,6 +43,14 @@ def milliseconds(seconds: float) -> int:
 def mlflow_key(name: str) -> str:
     """`name`, without the characters that MLflow refuses."""
     return re.sub(r"[^\w./ -]", "_", name)
+
+
+def param_text(value: object) -> str:
+    """A small number is written out, since a narrow column would cut 3.21456e-05 to 3.21."""
+    text = str(value)
+    if re.fullmatch(r"-?\d(\.\d+)?e-\d\d", text):
+        return format(Decimal(text), "f")
+    return text[:MAX_PARAM_LENGTH]
 
 
 class StudyContents:
@@ -153,7 +162,7 @@ class StudyContents:
                 params.setdefault(name, NO_VALUE)
                 if stage in stages and value is not None:
                     params[name] = value
-        return {mlflow_key(key): str(value)[:MAX_PARAM_LENGTH] for key, value in params.items()}
+        return {mlflow_key(key): param_text(value) for key, value in params.items()}
 
 
 def _stage(path: str) -> str:

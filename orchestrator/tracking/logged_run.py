@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator.tracking.contents import RunContents, milliseconds
+from orchestrator.tracking.contents import RunContents, milliseconds, param_text
 from orchestrator.tracking.library import Dataset, DatasetInput, Metric, Param, RunTag
 
 
@@ -36,7 +36,7 @@ class LoggedRun:
     def contradicts(self, contents: RunContents) -> bool:
         """Whether it has other chosen settings than `contents`. MLflow cannot change a param."""
         shared = self._params.keys() & contents.params.keys() & set(contents.chosen)
-        return any(self._params[key] != contents.params[key] for key in shared)
+        return any(param_text(self._params[key]) != contents.params[key] for key in shared)
 
     def update(self, contents: RunContents, timestamp: int | None = None) -> None:
         """Send what it lacks, as one batch. A run that lacks nothing keeps a name that a user gave it."""

@@ -81,6 +81,9 @@ class Mirror:
         if not (parent := self._fold_run(fold)).is_deleted:
             parent.set_status("RUNNING")
 
+    def log_without_result(self, fold: str) -> None:
+        self._summarise(self._contents.of_fold(fold))
+
     def log_result(self, fold: str, result: FoldResult, *, is_finished: bool = True) -> None:
         """Put the result on the fold's run, mark the runs that led to it, and update the mean over folds.
 

@@ -8,6 +8,7 @@ from orchestrator.core.records import StudyFolder
 from orchestrator.tracking.contents import milliseconds, mlflow_key
 
 VIEW_TAG = "mlflow.sharedViewState."  # the UI keeps each saved view in an experiment's tag with this prefix
+COLUMN_WIDTH = 95  # pixels
 
 
 def save_views(client: Any, folder: StudyFolder) -> str:
@@ -19,17 +20,20 @@ def save_views(client: Any, folder: StudyFolder) -> str:
     test, val = _column("metrics", f"test/{objective}"), _column("metrics", f"val/{objective}")
     settings = [_column("params", name) for name in _shortest_names(header["searched"])]
     scores = [test, _column("metrics", f"test/{objective}_ci95"), val]
-    views = {
-        # The page loads 100 runs at first. In this order, the folds and their mean are among them.
-        "Results": {"orderByKey": test, "selectedColumns": ["attributes.`Dataset`", *scores, *settings]},
+    views: dict[str, dict[str, Any]] = {
+        # Without the trials, since the page loads only 100 runs at first. Any sorting would undo the nesting.
+        "Results": {"searchFilter": "tags.kind != 'trial'", "selectedColumns": [*scores, *settings]},
         "Trials": {
             "searchFilter": f"tags.kind = 'trial' and tags.`study.version` = '{folder.version}'",
             "orderByKey": val,
+            "orderByAsc": False,
             "selectedColumns": [val, *settings],
         },
     }
     for name, view in views.items():
-        state = json.dumps({**view, "orderByAsc": False})
+        columns = view["selectedColumns"]
+        widths = dict.fromkeys(columns, COLUMN_WIDTH)
+        state = json.dumps({**view, "columnOrder": columns, "columnWidths": widths})
         saved = json.dumps({"name": name, "createdAt": milliseconds(header["created"]), "state": state})
         if experiment.tags.get(tag := VIEW_TAG + name.lower()) != saved:
             client.set_experiment_tag(experiment.experiment_id, tag, saved)

@@ -50,6 +50,8 @@ def _log_study(mirror: Mirror, folder: StudyFolder) -> None:
     for facts in folder.folds():
         if results := standing_results(folder, facts["name"]):
             mirror.log_result(facts["name"], results[0], is_finished=facts["finished"])
+        else:
+            mirror.log_without_result(facts["name"])
     if not is_running:
         mirror.close_open_runs()
 

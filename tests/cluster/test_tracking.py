@@ -14,6 +14,10 @@ from tests.cluster.harness import (
 )
 
 
+def ended_runs(uri):
+    return [run for run in mlflow_runs(uri) if run.info.status == "FINISHED"]
+
+
 def test_a_sweep_ends_well_without_its_server_and_the_next_run_logs_it(machine):
     uri = f"http://me:hush-hush@127.0.0.1:{free_port()}"
     sweep = machine.sweep("--frozen", "--local", MLFLOW_TRACKING_URI=uri)
@@ -45,15 +49,15 @@ def test_logging_catches_up_during_a_sweep_when_the_server_is_back(machine, new_
     serve()
     machine.watch.hold(3)
     sweep = machine.sweep("--frozen", "--local", MLFLOW_TRACKING_URI=f"http://me:hush-hush@127.0.0.1:{port}")
-    sweep.until(lambda: machine.watch.held() and len(mlflow_runs(host.database)) >= 2)
+    sweep.until(lambda: machine.watch.held() and len(ended_runs(host.database)) >= 1)
     host.stop()
     machine.watch.hold(7)
     (machine.watch.folder / "hold-3").unlink()
     sweep.until(lambda: "[6/7]" in sweep.said)
-    assert len(mlflow_runs(host.database)) <= 3
+    assert len(ended_runs(host.database)) <= 2
 
     serve()
-    wait_for(lambda: len(mlflow_runs(host.database)) == 7)
+    wait_for(lambda: len(ended_runs(host.database)) == 6)
     machine.watch.release()
     sweep.result()
     assert "is behind" not in sweep.said

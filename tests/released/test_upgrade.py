@@ -72,7 +72,15 @@ def upgraded(released, tmp_path):
 def mlflow_runs(workspace):
     client = MlflowClient(f"sqlite:///{workspace}/mlflow.db")
     runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
-    return {run.info.run_id: run.info.status for run in runs}
+    # The release had no run for the mean over folds. Its pruned trials showed a threshold that they had not
+    # used, which only a new run can mend.
+    return sorted(
+        (run.data.tags["study.version"], run.data.tags["record"], "")
+        if run.data.tags.get("state") == "pruned"
+        else (run.info.run_id, run.data.tags["record"], run.info.status)
+        for run in runs
+        if run.data.tags["kind"] != "mean"
+    )
 
 
 def same_answers(found, expected):
@@ -126,6 +134,10 @@ def test_the_commands_read_all_of_it(results, upgraded, tmp_path, run_main):
     logged = mlflow_runs(upgraded)
     catch_up(Store(upgraded), pytest.fail)
     assert mlflow_runs(upgraded) == logged
+    client, best = MlflowClient(f"sqlite:///{upgraded}/mlflow.db"), results["best"]
+    experiment = client.get_experiment_by_name(best["study"]).experiment_id
+    for run in client.search_runs([experiment], "tags.kind = 'fold'"):
+        assert best["folds"][run.data.tags["fold"]]["params"].keys() <= run.data.params.keys()
 
     files = set(upgraded.rglob("*.safetensors"))
     assert run_main(housekeeping, "--workspace", upgraded, "--clean", "--yes")[0] == 0

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -20,25 +20,30 @@ WEBGL = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]  # parallel c
 
 
 @contextmanager
+def stopped_at_end(command, **options):
+    """A process that must end on SIGTERM, with all that it has started."""
+    with psutil.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            family = [process, *process.children(recursive=True)]
+            process.terminate()
+            survivors = psutil.wait_procs(family, 60)[1]
+            for each in survivors:
+                each.kill()
+    assert survivors == []
+
+
+@contextmanager
 def server(workspace):
-    """Gives the address that the command prints. The command must listen on loopback only, and stop whole."""
+    """Gives the address that the command prints. By then it must listen, and on loopback only."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "orchestrator.ui", "--workspace", workspace, "--port", str(port)]
-    process = psutil.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True)
-    family = [process]
-    try:
+    with stopped_at_end(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True) as process:
         address = re.search(r"http\S+", process.stdout.readline())[0]
-        family += process.children(recursive=True)
-        assert listening(family) == {("127.0.0.1", port)}
+        assert listening([process, *process.children(recursive=True)]) == {("127.0.0.1", port)}
         yield address
-        process.terminate()
-        assert psutil.wait_procs(family, 60)[1] == []
-    finally:
-        process.stdout.close()
-        for each in family:
-            with suppress(psutil.NoSuchProcess):
-                each.kill()
 
 
 def listening(processes):
@@ -52,7 +57,7 @@ def listening(processes):
 def browser():
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
-    for flag in ["--headless", "--window-size=1500,1000", *WEBGL, *QUIET]:
+    for flag in ["--headless", "--window-size=1500,1000", "--disable-lcd-text", *WEBGL, *QUIET]:
         options.add_argument(flag)
     if os.geteuid() == 0:
         options.add_argument("--no-sandbox")
