@@ -27,7 +27,7 @@ def jobs(monkeypatch):
     """The jobs that really ran."""
     ran, run_pack = [], compute.run_pack
     monkeypatch.setattr(
-        compute, "run_pack", lambda store, pack, device: ran.extend(pack) or run_pack(store, pack, device)
+        compute, "run_pack", lambda store, pack, *rest: ran.extend(pack) or run_pack(store, pack, *rest)
     )
     return ran
 
