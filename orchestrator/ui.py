@@ -1,4 +1,4 @@
-"""Open MLflow's UI on a workspace, on this machine only."""
+"""Open MLflow's UI, or Optuna's dashboard, on a workspace, on this machine only."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -23,12 +23,23 @@ def open_ui(arguments: Namespace) -> None:
     serve(store, arguments.port, lambda: print(ready, flush=True))
 
 
+def open_dashboard(arguments: Namespace) -> None:
+    from orchestrator.core.store import Store
+    from orchestrator.reports.dashboard import serve
+
+    def announce(address: str) -> None:
+        print(f"Optuna's dashboard is at {address}\nStop it with Ctrl-C.", flush=True)
+
+    serve(Store(arguments.workspace), arguments.port, announce)
+
+
 def main() -> None:
     parser = ArgumentParser(prog="python -m orchestrator.ui", description=__doc__, allow_abbrev=False)
     add_workspace_flag(parser)
     parser.add_argument("--port", type=int, default=5000, help="default: 5000")
+    parser.add_argument("--optuna", action="store_true", help="open optuna-dashboard on the searches")
     arguments = parser.parse_args()
-    run_command(lambda: open_ui(arguments))
+    run_command(lambda: open_dashboard(arguments) if arguments.optuna else open_ui(arguments))
 
 
 if __name__ == "__main__":

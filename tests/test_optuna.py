@@ -1,12 +1,17 @@
 """Samplers, pruners, ranges and timeouts as users give them, and the Optuna study that they get back."""
 
 import json
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import optuna
+import psutil
 import pytest
+import requests
 from optuna.distributions import FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
@@ -211,3 +216,23 @@ def test_the_optuna_study_has_true_states_and_curves_and_can_be_plotted(sweep):
     assert threshold.best_value == result.folds["standard"].val["H"]
     with pytest.raises(UserError, match="Did you mean offset"):
         result.optuna_study(round="ofset")
+
+
+def test_the_dashboard_serves_every_round_on_loopback(sweep, workspace):
+    result = sweep(trials=5).run()
+    command = [sys.executable, "-m", "orchestrator.ui", "--optuna", "--workspace", workspace, "--port", "0"]
+    with psutil.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().split()[-1]
+            assert {each.laddr.ip for each in server.net_connections()} == {"127.0.0.1"}
+            assert "Optuna Dashboard" in requests.get(address).text
+            api = address.replace("dashboard", "api/studies")
+            listed = requests.get(api).json()["study_summaries"]
+            assert [each["study_name"] for each in listed] == [
+                "toy_toy standard linear",
+                "toy_toy standard offset",
+            ]
+            (best,) = requests.get(f"{api}/{listed[0]['study_id']}").json()["best_trials"]
+            assert best["values"] == [result.optuna_study().best_value]
+        finally:
+            server.terminate()

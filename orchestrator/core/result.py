@@ -7,21 +7,13 @@ from pydantic import BaseModel, PrivateAttr
 from orchestrator.core.budget import State
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.metrics import Metrics
-from orchestrator.core.records import FoldResult, Origin, Run, StudyFolder, round_names, round_series, winner
+from orchestrator.core.records import FoldResult, Origin, Run, StudyFolder, round_names
+from orchestrator.core.standing import RoundTrials, rounds_behind
 from orchestrator.core.store import Store
 
 if TYPE_CHECKING:
     import optuna
     import pandas as pd
-
-
-class RoundTrials(BaseModel):
-    """The trials of one round in one fold, in order."""
-
-    trials: list[Run]
-    objective: str  # the validation score that the round maximised
-    is_threshold: bool
-    winner: Run
 
 
 class Result(BaseModel):
@@ -69,7 +61,7 @@ class Result(BaseModel):
             [
                 {**dict(run), "is_threshold": round_.is_threshold, "won": run.number == round_.winner.number}
                 for fold in self.folds
-                for round_ in self.trials_by_round(fold).values()
+                for round_ in self._rounds(fold).values()
                 for run in round_.trials
             ]
         )
@@ -93,29 +85,19 @@ class Result(BaseModel):
         """One round's trials in one fold, the first of each by default, for `optuna.visualization`."""
         from orchestrator.core.optuna_view import as_optuna_study
 
-        rounds = self.trials_by_round(next(iter(self.folds)) if fold is None else fold)
+        rounds = self._rounds(next(iter(self.folds)) if fold is None else fold)
         if not rounds:
             raise UserError(f"{self.study} replays earlier settings, so it has no search.")
         if round is not None and round not in rounds:
             raise unknown("round", round, rounds)
         return as_optuna_study(self._folder().read("study"), rounds[round or next(iter(rounds))].trials)
 
-    def trials_by_round(self, fold: str) -> dict[str, RoundTrials]:
-        """The fold's rounds in order, without the trials that a sweep with another budget has added."""
+    def _rounds(self, fold: str) -> dict[str, RoundTrials]:
         folder, budget = self._folder(), self._fold(fold).budget
-        rounds, chosen = {}, dict[str, Any]()
-        for name in round_names(folder.read("study")):
-            is_threshold = name not in budget.rounds
-            count = (budget.threshold if is_threshold else budget.rounds[name]).total
-            trials = folder.runs(fold, round_series(name, chosen))[:count]
-            if len(trials) < count or not any(run.state == "complete" for run in trials):
-                raise self._not_stored(f"the trials of round {name} in fold {fold}")
-            objective = "H" if is_threshold else self.objective
-            best = winner(trials, objective)
-            rounds[name] = RoundTrials(
-                trials=trials, objective=objective, is_threshold=is_threshold, winner=best
-            )
-            chosen |= best.params
+        rounds = rounds_behind(folder, fold, self._fold(fold))
+        found = sum(len(each.trials) for each in rounds.values())
+        if len(rounds) < len(round_names(folder.read("study"))) or found < budget.training.total:
+            raise self._not_stored(f"the trials of fold {fold}")
         return rounds
 
     def _folder(self) -> StudyFolder:

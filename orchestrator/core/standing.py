@@ -10,7 +10,15 @@ from typing import Any
 
 from orchestrator.core.budget import Budget, Trials
 from orchestrator.core.metrics import Metrics, interval, mean_metrics
-from orchestrator.core.records import FoldResult, Run, StudyFolder, round_names, round_series, shared_stages
+from orchestrator.core.records import (
+    FoldResult,
+    Run,
+    StudyFolder,
+    round_names,
+    round_series,
+    shared_stages,
+    winner,
+)
 
 Params = dict[str, Any]
 
@@ -29,6 +37,30 @@ def record_result(folder: StudyFolder, fold: str, result: FoldResult) -> FoldRes
     folder.save_fold_results(fold, results)
     folder.finish_fold(fold)
     return results[0]
+
+
+@dataclass(frozen=True)
+class RoundTrials:
+    """The trials of one round in one fold, in order."""
+
+    trials: list[Run]
+    is_threshold: bool
+    winner: Run
+
+
+def rounds_behind(folder: StudyFolder, fold: str, result: FoldResult) -> dict[str, RoundTrials]:
+    """The rounds that led to a result, without the trials that a sweep with a larger budget has added."""
+    header, budget, rounds, chosen = folder.read("study"), result.budget, {}, Params()
+    for name in round_names(header):
+        is_threshold = name not in budget.rounds
+        count = (budget.threshold if is_threshold else budget.rounds[name]).total
+        trials = folder.runs(fold, round_series(name, chosen))[:count]
+        if not any(run.state == "complete" for run in trials):  # its records have been deleted
+            break
+        best = winner(trials, "H" if is_threshold else header["tags"]["objective"])
+        rounds[name] = RoundTrials(trials, is_threshold, best)
+        chosen |= best.params
+    return rounds
 
 
 def _uncovered(results: Sequence[FoldResult]) -> list[FoldResult]:

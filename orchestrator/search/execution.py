@@ -187,6 +187,6 @@ class _StudySearch:
 
     def _on_run(self, run: Run) -> None:
         self._lease.check()
+        self._tracker.log(run)
         if run.state != "running":
-            self._tracker.log(run)
             self._observer.run_ended(self._study.name, run)

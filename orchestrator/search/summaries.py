@@ -12,7 +12,7 @@ from orchestrator.core.result import Result
 from orchestrator.core.store import redact
 from orchestrator.data.folds import Fold, fold_names
 from orchestrator.search.resolved import ResolvedStudy, trains_on_images
-from orchestrator.tracking.tracker import tracking_uri
+from orchestrator.tracking.address import tracking_uri
 
 
 def _origin(design: ResolvedStudy) -> Origin:

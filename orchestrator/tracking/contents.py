@@ -17,6 +17,7 @@ from orchestrator.core.records import FoldResult, Run, StudyFolder
 PARENT = "mlflow.parentRunId"
 # MLflow has no status for a pruned trial, and KILLED looks like a failure.
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
+PRUNED_MARK = " pruned"
 NO_SCORES = {f"{side}/{name}": math.nan for side in ("val", "test") for name in ("H", "U", "S", "ZSL")}
 NO_VALUE = "NaN"  # a param's, in the spelling that the UI reads as a number
 MAX_TAG_LENGTH, MAX_PARAM_LENGTH = 5000, 6000
@@ -140,7 +141,7 @@ class StudyContents:
         """What tells a run from its neighbours comes first, as the UI cuts long names."""
         name = f"{'seed' if run.kind == 'final' else run.round} {run.number}"
         if run.state == "pruned":
-            name += " pruned"
+            name += PRUNED_MARK
         return f"{name} · {run.fold}" if len(self.header["folds"]) > 1 else name
 
     def _fold_tags(self, fold: str) -> dict[str, Any]:

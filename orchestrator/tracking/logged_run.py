@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator.tracking.contents import RunContents, milliseconds, param_text
+from orchestrator.tracking.contents import PRUNED_MARK, RunContents, milliseconds, param_text
 from orchestrator.tracking.library import Dataset, DatasetInput, Metric, Param, RunTag
 
 
@@ -39,11 +39,11 @@ class LoggedRun:
         return any(param_text(self._params[key]) != contents.params[key] for key in shared)
 
     def update(self, contents: RunContents, timestamp: int | None = None) -> None:
-        """Send what it lacks, as one batch. A run that lacks nothing keeps a name that a user gave it."""
+        """Send what it lacks, as one batch. A name that a user has given it stays."""
         metrics = self._new_points(contents, timestamp or milliseconds(time.time()))
         params = {key: value for key, value in contents.params.items() if key not in self._params}
         tags = {key: value for key, value in contents.tags.items() if self.tags.get(key) != value}
-        if (metrics or params or "state" in tags) and contents.name != self.name:
+        if "state" in tags and self.name == contents.name.replace(PRUNED_MARK, ""):
             self.rename(contents.name)
         self._send(metrics, params, tags)
 

@@ -6,8 +6,8 @@ from typing import Any
 from filelock import FileLock
 
 from orchestrator.core.provenance import software
-from orchestrator.core.records import FoldResult, Run, StudyFolder, round_names, round_series, winner
-from orchestrator.core.standing import standing_results
+from orchestrator.core.records import FoldResult, Run, StudyFolder
+from orchestrator.core.standing import rounds_behind, standing_results
 from orchestrator.tracking.address import DATABASE, artifact_location, sqlite_uri
 from orchestrator.tracking.attachments import attach
 from orchestrator.tracking.contents import PARENT, STATUS, RunContents, StudyContents, milliseconds
@@ -92,7 +92,7 @@ class Mirror:
         parent = self._summarise(self._contents.of_fold(fold, result))
         if not parent.is_deleted:
             children = [run for run in self._shown() if run.tags.get("fold") == fold and run is not parent]
-            winners = self._winners(fold, result)
+            winners = {each.winner.path for each in rounds_behind(self._folder, fold, result).values()}
             for child in children:
                 _mark(child, parent, winners, result.series)
             if is_finished:
@@ -147,22 +147,6 @@ class Mirror:
         created = self._client.create_run(self._experiment, contents.started, tags, contents.name)
         self._runs[contents.record] = LoggedRun(self._client, created)
         return self._runs[contents.record]
-
-    def _winners(self, fold: str, result: FoldResult) -> set[str]:
-        """The record of the trial that won each round, within the result's budget."""
-        header, records = self._contents.header, set()
-        chosen: dict[str, Any] = {}
-        for name in round_names(header):
-            is_threshold = name not in result.budget.rounds
-            spent = result.budget.threshold if is_threshold else result.budget.rounds[name]
-            trials = self._folder.runs(fold, round_series(name, chosen))
-            trials = [run for run in trials if run.number < spent.total and run.state == "complete"]
-            if not trials:  # a replay searches nothing
-                break
-            best = winner(trials, "H" if is_threshold else header["tags"]["objective"])
-            records.add(best.path)
-            chosen |= best.params
-        return records
 
 
 def _mark(child: LoggedRun, parent: LoggedRun, winners: set[str], final_series: str) -> None:

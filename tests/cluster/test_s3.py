@@ -19,7 +19,7 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.lease import Lease
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import StorageError, Store
-from orchestrator.tracking.tracker import tracking_uri
+from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.viewer import catch_up
 from tests.cluster.harness import assert_logged_once, files_holding, free_port, is_listening, wait_for
 from tests.toys import toy_study
