@@ -1,4 +1,6 @@
+import importlib
 import sys
+from functools import cache
 
 import pytest
 
@@ -9,6 +11,21 @@ from orchestrator.search.resolving import draft, resolve
 from tests.toys import Linear, toy_study
 
 BUILT = []
+
+
+SCALE = 1
+
+
+@cache
+def cached_scale():
+    return SCALE
+
+
+class Cached(Linear):
+    def build(self, problem):
+        model = super().build(problem)
+        model.vectors = model.vectors * cached_scale()
+        return model
 
 
 class Counting(Linear):
@@ -115,3 +132,39 @@ def test_two_studies_may_each_have_a_helper_of_one_name(tmp_path, monkeypatch):
         (tmp_path / f"{steps}/mine.py").write_text(STUDY.replace("Mine()", "Mine(steps=SCALE)"))
     for steps in (5, 6, 5):
         assert draft(Sweep(tmp_path / f"{steps}/mine.py")).method.settings()["linear.steps"] == steps
+
+
+def test_keep_means_the_results_of_the_code_that_ran_last(run):
+    first = run()
+    run(scale="SCALE = -1", on_code_change="recompute")
+    assert run() == first
+    with pytest.raises(UserError, match=r"Mine\) in SCALE"):
+        run(scale="SCALE = 1.0")
+    assert run(scale="SCALE = 1.0", on_code_change="keep").folds == first.folds
+
+
+def test_a_cached_function_does_not_answer_for_earlier_code(toy_data, workspace, monkeypatch):
+    study = toy_study(Cached(), trials=0, seeds=1)
+    sweep = Sweep(study, toy_data, workspace=workspace, local=True, on_code_change="recompute")
+    before = sweep.run().test["ZSL"]
+    monkeypatch.setitem(globals(), "SCALE", 0)
+    assert sweep.run().test["ZSL"] < before
+
+
+def test_a_module_that_was_edited_and_not_reloaded_is_refused(toy_data, workspace, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    text = STUDY.replace("from my_scale import SCALE", "SCALE = 1")
+    (tmp_path / "imported.py").write_text(text)
+    module = importlib.import_module("imported")
+
+    def run():
+        return Sweep(
+            module.study, toy_data, workspace=workspace, local=True, on_code_change="recompute"
+        ).run()
+
+    first = run()
+    (tmp_path / "imported.py").write_text(text.replace("SCALE = 1", "SCALE = 0.0"))
+    with pytest.raises(UserError, match="edited since Python imported it"):
+        run()
+    importlib.reload(module)
+    assert run().test != first.test

@@ -13,6 +13,9 @@ import torch.nn.functional as F
 from models.baselines.eszsl import ESZSL
 from models.offset import Offset
 from orchestrator import Sweep
+from orchestrator.core.records import StudyFolder
+from orchestrator.core.standing import rounds_behind
+from orchestrator.core.store import Store
 from orchestrator.core.study import Method, Study
 from orchestrator.testing import TIMES_CHANCE, Conformance
 from orchestrator.training.device import threads
@@ -155,7 +158,8 @@ def test_the_tutorials_next_steps_train_the_backbone_and_record_each_term(tutori
     options = {"frozen": frozen, "trials": 0, "seeds": 1, "local": True, "workspace": workspace}
     result = Sweep("cosine.py", write_images(Path("images")), set=small, **options).run()
 
-    trial = result.trials_by_round("standard")["head"].winner
+    folder = StudyFolder(Store(result.workspace), result.study, result.version)
+    trial = rounds_behind(folder, "standard", result.folds["standard"])["head"].winner
     last = trial.curves["head"][-1]
     assert last["loss/total"] == pytest.approx(last["loss/total.entropy"] + last["loss/total.ridge"])
     assert ("images_per_second" in last) != frozen

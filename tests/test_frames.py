@@ -94,7 +94,7 @@ def test_a_result_reads_its_own_store_and_one_from_json_the_workspace(tmp_path, 
     with pytest.raises(UserError, match="is missing or damaged"):
         result.predictions()
     next(workspace.glob("studies/*/*/runs/*/linear-*/1.told.json")).unlink()
-    with pytest.raises(UserError, match="Cannot find the trials of round linear"):
+    with pytest.raises(UserError, match="Cannot find the trials of fold standard"):
         result.to_frame()
 
 

@@ -151,6 +151,7 @@ def test_a_timeout_may_be_written_in_the_usual_ways(given, seconds):
         ({"search": {"linear.lr": "fast,slow"}}, "linear.lr='fast' is not allowed"),
         ({"search": {"linear.lr": 0.1}}, "must be a distribution"),
         ({"search": {"linear.steps": "0.5:9"}}, "whole numbers"),
+        ({"search": {"linear.steps": "1:4"}, "sampler": "grid"}, "values of linear.steps listed"),
         ({"search": {"linear.rate": "0:1"}}, "Unknown setting"),
         ({"search": {"backbone.image_size": "8,16"}}, "backbone"),
         ({"search": {"offset.gamma": "0,1"}}, "found exactly"),
@@ -236,3 +237,19 @@ def test_the_dashboard_serves_every_round_on_loopback(sweep, workspace):
             assert best["values"] == [result.optuna_study().best_value]
         finally:
             server.terminate()
+
+
+def test_nothing_outside_a_given_range_is_tried(sweep):
+    ranges = {"linear.lr": "0.1:0.5:0.1", "linear.steps": "3:9:6", "offset.gamma": "0.5:0.9"}
+    result = sweep(search=ranges, trials=12).run()
+    points = [(round(rate, 9), steps) for rate, steps in tried(result, "linear.lr", "linear.steps")]
+    assert points == [(rate / 10, steps) for rate in range(1, 6) for steps in (3, 9)]
+    assert 0.5 <= result.folds["standard"].params["offset.γ"] <= 0.9
+
+
+def test_a_grid_outlives_a_first_value_that_always_fails_and_says_when_it_is_cut(sweep):
+    study = replace(toy_study(Linear(fault="exception", fault_above=0.5)), rounds=[])
+    search = {"linear.lr": [1, 0.01], "linear.steps": range(1, 10)}
+    result = sweep(study, sampler="grid", search=search, trials=11).run()
+    assert result.training_trials == {"complete": 2, "failed": 9, "pruned": 0}
+    assert any("first 11 of its grid's 18 cells" in note for note in result.notes)

@@ -27,7 +27,9 @@ def jobs(monkeypatch):
     """The jobs that really ran."""
     ran, run_pack = [], compute.run_pack
     monkeypatch.setattr(
-        compute, "run_pack", lambda store, pack, *rest: ran.extend(pack) or run_pack(store, pack, *rest)
+        compute,
+        "run_pack",
+        lambda store, pack, *rest, **more: ran.extend(pack) or run_pack(store, pack, *rest, **more),
     )
     return ran
 

@@ -93,6 +93,19 @@ def contains(values: Distribution, value: Any) -> bool:
     return math.isclose(steps, round(steps), abs_tol=1e-8)
 
 
+def nearest(values: Distribution, value: Any) -> Any:
+    """`value` if it is one of the `values`; otherwise the nearest of them if it is a number, or the first."""
+    if contains(values, value):
+        return value
+    candidates = list(examples(values))
+    if not all(isinstance(each, int | float) for each in [value, *candidates]):
+        return candidates[0]
+    if step := getattr(values, "step", None):
+        on_step = candidates[0] + step * round((value - candidates[0]) / step)
+        candidates += [on_step] if contains(values, on_step) else []
+    return min(candidates, key=lambda each: abs(each - value))
+
+
 def size(values: Distribution) -> float:
     """How many different values there are. A range without a step has infinitely many."""
     if isinstance(values, CategoricalDistribution):

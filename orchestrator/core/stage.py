@@ -4,6 +4,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from orchestrator.core.weights_files import weights_digest
+
 
 class Stage(BaseModel):
     """Fields are everything that can change the result. Hardware and worker counts are never fields."""
@@ -18,8 +20,10 @@ class Stage(BaseModel):
         return self.model_dump(mode="json")
 
     def identity(self) -> dict[str, Any]:
-        """What goes into the key of the stage's result."""
-        return self.settings()
+        """What goes into the key of the stage's result: its settings, and the weights files that they name."""
+        settings = self.settings()
+        files = {f"{name}_contents": weights_digest(value) for name, value in settings.items()}
+        return settings | {name: contents for name, contents in files.items() if contents}
 
     @property
     def trains_on_images(self) -> bool:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from optuna.distributions import CategoricalDistribution, FloatDistribution
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler
 from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.core.errors import UserError
-from orchestrator.core.space import Distribution, choice, from_text, integer
+from orchestrator.core.space import Distribution, choice, from_text, nearest
 from orchestrator.core.spelling import find_setting
 from orchestrator.core.stage import Stage
 
@@ -112,7 +112,7 @@ class Study:
 
     def search(self, ranges: Mapping[str, Any]) -> "Study":
         """The study with these fields searched, each over a distribution, a list of values, or its text."""
-        rounds, order = list(self.rounds), list(self.method.stages)
+        rounds, order, method = list(self.rounds), list(self.method.stages), self.method
 
         def stages_of(round_: Round) -> set[int]:
             return {order.index(self.method.resolve(path).split(".")[0]) for path in round_.space}
@@ -130,12 +130,21 @@ class Study:
                 ]
                 homes = [min(later, default=len(rounds))]
                 rounds.insert(homes[0], Round(stage, {}))
-            home = rounds[homes[0]]
-            rounds[homes[0]] = replace(home, space={**home.space, name: self._distribution(name, values)})
+            home, allowed = rounds[homes[0]], self._distribution(name, values)
+            # The first trials keep to the range too, or a value that nobody asked for could win.
+            method = method.with_params({name: nearest(allowed, method.settings()[name])})
+            starts = [
+                {
+                    key: nearest(allowed, value) if method.resolve(key) == name else value
+                    for key, value in start.items()
+                }
+                for start in home.starts
+            ]
+            rounds[homes[0]] = replace(home, space={**home.space, name: allowed}, starts=starts)
         fixed = {
             path: value for path, value in self.fixed.items() if not any(path in r.space for r in rounds)
         }
-        return replace(self, rounds=rounds, fixed=fixed)
+        return replace(self, method=method, rounds=rounds, fixed=fixed)
 
     def _distribution(self, name: str, values: Any) -> Distribution:
         """Listed values are given the field's type, and a field of whole numbers gets a range of them."""
@@ -147,9 +156,11 @@ class Study:
             methods = (self.method.with_params({name: self._parsed(name, each)}) for each in values.choices)
             return choice(*(method.settings()[name] for method in methods))
         if isinstance(values, FloatDistribution) and not _accepts(self._annotation(name), 0.5):
-            if values.low % 1 or values.high % 1:
-                raise UserError(f"{name} takes whole numbers, so the ends of its range must be whole.")
-            return integer(int(values.low), int(values.high), log=values.log)
+            if values.low % 1 or values.high % 1 or (values.step or 0) % 1:
+                raise UserError(f"{name} takes whole numbers, so its range must be given in them.")
+            return IntDistribution(
+                int(values.low), int(values.high), log=values.log, step=int(values.step or 1)
+            )
         if not isinstance(values, Distribution):
             raise UserError(f"The range of {name} must be a distribution, a list or text, not {values!r}.")
         return values

@@ -49,6 +49,7 @@ def precedence(study: StoredStudy) -> tuple[object, ...]:
         -len(budgets),
         -sum(budget.training.total for budget in budgets),
         -sum(budget.seeds for budget in budgets),
+        len({"sampler", "pruner"} & study.header["definition"].keys()),
         -study.last_run,
     )
 
@@ -60,7 +61,20 @@ def rows_of(versions: Sequence[StoredStudy]) -> list[StoredStudy]:
         for study in versions
         if study.results and not any(_supersedes(other, study) for other in versions)
     ]
-    return sorted(rows, key=precedence) or [min(versions, key=precedence)]
+    # Whatever its budget, a result of code that has since been replaced is not the study's.
+    rows = sorted(rows, key=lambda study: (is_outdated(study, versions), precedence(study)))
+    return rows or [min(versions, key=precedence)]
+
+
+def is_outdated(study: StoredStudy, versions: Sequence[StoredStudy]) -> bool:
+    """Whether the same experiment has a later result, from other code."""
+    return any(
+        other.results
+        and other.last_run > study.last_run
+        and other.experiment == study.experiment
+        and other.revisions != study.revisions
+        for other in versions
+    )
 
 
 def _supersedes(later: StoredStudy, earlier: StoredStudy) -> bool:

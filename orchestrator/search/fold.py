@@ -12,6 +12,7 @@ from orchestrator.core.records import FoldResult, Run, winner
 from orchestrator.core.study import Params
 from orchestrator.runner.jobs import JobResult, TrainJob
 from orchestrator.search.export import forget_damaged_sources, has_model, save_model
+from orchestrator.search.sampling import grid_of
 from orchestrator.search.scoring import Scoring, Waiting
 from orchestrator.search.trials import RoundSearch
 
@@ -26,6 +27,10 @@ def search_fold(scoring: Scoring, deadline: float, on_note: Callable[[str], None
             on_note(
                 f"The timeout ended round {round_.name} of fold {fold.name} after {len(trials)} of its "
                 f"{round_.budget} trials. The same command continues it."
+            )
+        if round_.sampler == "grid" and round_.budget < (cells := len(grid_of(round_.space))):
+            on_note(
+                f"Round {round_.name} of fold {fold.name} has only the first {round_.budget} of its grid's {cells} cells."
             )
         best, spent = winner(trials, round_.objective), Trials.count(run.state for run in trials)
         params, val = {**params, **best.params}, best.metrics

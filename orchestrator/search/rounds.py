@@ -97,6 +97,9 @@ def _training_round(round_: Round, study: Study, options: Options, objective: st
             "and a backbone is fixed for a study."
         )
     if study.sampler == "grid":
+        for path in space.keys() & map(study.method.resolve, options.search):
+            if not isinstance(space[path], CategoricalDistribution):
+                raise UserError(f"A grid needs the values of {path} listed, as in 1,2,4, and not a range.")
         space = {
             path: values for path, values in space.items() if isinstance(values, CategoricalDistribution)
         }

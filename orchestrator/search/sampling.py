@@ -34,10 +34,12 @@ def known_results(number: int, window: int) -> int:
 
 
 def point_of(params: Params) -> Hashable:
-    """Equal for equal settings, in any order. 100 and 100.0 are one value."""
-    return frozenset(
-        (path, value if isinstance(value, int | float) else repr(value)) for path, value in params.items()
-    )
+    """Equal for equal settings, in any order. 100 and 100.0 are one value, and so are 0.3 and 0.1 + 0.2."""
+
+    def plain(value: object) -> Hashable:
+        return float(f"{value:.14g}") if isinstance(value, int | float) else repr(value)
+
+    return frozenset((path, plain(value)) for path, value in params.items())
 
 
 def grid_of(space: Space) -> list[Params]:

@@ -77,8 +77,7 @@ def header(design: ResolvedStudy, stored: dict[str, Any] | None) -> dict[str, ob
         **stored,
         "fixed": fixed,
         "shrunk": design.shrunk,
-        "search_overridden": bool(options.search or options.sampler or options.pruner)
-        and stored.get("search_overridden", not stored),
+        "search_overridden": bool(options.search) and stored.get("search_overridden", not stored),
         "fine_tuned": trains_on_images(design.study.method),
         "objective_overridden": design.objective_overridden,
         "location": str(Path(given).expanduser().resolve()) if (given := design.options.data) else None,

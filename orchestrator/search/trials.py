@@ -106,7 +106,9 @@ class RoundSearch:
             if run := self._ended.get(len(self._known)):
                 self._known.append(run)
                 self._pruner.add(run)
-                if len(self._known) == max(self._round.window, FAILURES_BEFORE_STOPPING):
+                # A grid's first cells share a value, which may be the only one that fails.
+                is_grid = self._round.sampler == "grid"
+                if len(self._known) == max(self._round.window, FAILURES_BEFORE_STOPPING) and not is_grid:
                     self._require_a_success(self._known)
             elif len(self._known) not in self._pending:
                 return

@@ -130,7 +130,7 @@ class StudyContents:
                 settings[path] = NO_VALUE
         return RunContents(
             record="mean",
-            name=f"mean of {len(folds)} · {self._folder.version[:6]}",
+            name=f"mean · {self._folder.version[:6]}",
             started=milliseconds(max(facts["started"] for facts in folds)),
             tags=_as_tags({**self._tags, "kind": "mean", "folds": ", ".join(results)}),
             scores={**_test_scores(test, intervals, len(seeds)), "folds": len(folds)},

@@ -1,18 +1,22 @@
 """Which edits change a stage's digest, wherever the code was typed."""
 
 import os
+import random
 import subprocess
 import sys
 from types import ModuleType
 
+import numpy as np
 import pytest
 
 import models.geometry
 from models.best import KernelRidge
 from orchestrator.core.code.identity import code_of
+from orchestrator.core.stage import Stage
+from orchestrator.core.study_file import load_study_file
 
 CELL = '''
-import dataclasses, enum, functools, logging, threading
+import dataclasses, enum, functools, logging, threading, types
 import numpy as np
 import pydantic
 import torch
@@ -54,6 +58,26 @@ class Callable:
         return 15
 
 instance = Callable()
+PROXY, COLUMN = types.MappingProxyType({"k": 24}), torch.full((3, 2), 26.0)[:1, 0]
+batched = torch.vmap(decorated, chunk_size=27)
+
+@functools.singledispatch
+def overloaded(x):
+    return x
+
+@overloaded.register
+def _(x: int):
+    return 28
+
+class Plugin:
+    @classmethod
+    def all(cls):
+        return cls.__subclasses__()
+
+class Found(Plugin):
+    SIZE = 29
+
+more = [PROXY, COLUMN, batched, overloaded, Plugin]
 
 @dataclasses.dataclass
 class Options:
@@ -88,7 +112,7 @@ class Fit(Stage):
 
     def build(self):
         used = Head(), Options(), Kind.ONE, TABLE, ARRAY, PRETRAINED, LOCK, LOG, CYCLE
-        return used, plain, decorated, cached, made, bound, activation, instance
+        return used, plain, decorated, cached, made, bound, activation, instance, more
 '''
 
 EDITS = [
@@ -103,7 +127,7 @@ EDITS = [
     ("TypeError", "ValueError"),
     ("torch.relu", "torch.tanh"),
     ("Head(Base)", "Head(torch.nn.Module)"),
-    *((str(number), "99") for number in range(11, 24)),
+    *((str(number), "99") for number in [*range(11, 25), *range(26, 30)]),
 ]
 NON_EDITS = [
     ("UNUSED = 1", "UNUSED = 2"),
@@ -154,6 +178,9 @@ def test_another_process_finds_the_same_digest(typed):
     ("top", "body"),
     [
         ("import kit.tools", "return kit.tools.SIGN"),
+        ("import kit.tools", "return getattr(kit, self.name).SIGN"),
+        ("import importlib", "return importlib.import_module(f'kit.{self.name}').SIGN"),
+        ("import importlib; NAME = 'kit.tools'", "return importlib.import_module(NAME).SIGN"),
         ("from kit import tools", "return getattr(tools, self.name)"),
         ("", "import kit.tools; return kit.tools.SIGN"),
         ("", "import kit.tools as tools; return vars(tools)"),
@@ -171,8 +198,10 @@ def test_a_helper_counts_however_it_is_imported(typed, tmp_path, monkeypatch, to
         (package / "__init__.py").write_text("def sign():\n from .tools import SIGN\n return SIGN")
         (package / "tools.py").write_text(f"SIGN = {sign}")
         monkeypatch.syspath_prepend(package.parent)
+        monkeypatch.chdir(package.parent)
         digests.append(typed(cell))
-        del sys.modules["kit"], sys.modules["kit.tools"]
+        for name in ("kit", "kit.tools"):
+            sys.modules.pop(name, None)
     assert digests[0] == digests[1] != digests[2]
 
 
@@ -199,3 +228,71 @@ def test_a_methods_part_counts_when_it_comes_through_the_front_door(typed, monke
     before = typed(cell)
     monkeypatch.setattr("models.scaling.ROWS_AT_ONCE", 7)
     assert typed(cell) != before
+
+
+FILE = """
+import argparse, random, time
+from pathlib import Path
+from random import shuffle
+import numpy as np
+import torch
+from rich.progress import Progress
+from scipy.stats import norm
+from orchestrator.core.stage import Stage
+
+STARTED = time.time()
+HERE = Path(__file__).parent
+LOG = HERE / f"{STARTED}.log"
+UNSEEDED, SEEDED, BAR = np.random.default_rng(), random.Random(31), Progress()
+arguments = argparse.Namespace(trials=random.random(), scale=32)
+
+@torch.autocast("cpu", enabled=False)
+def tool():
+    import sys
+    sys.path.insert(0, str(HERE / "lib"))
+    import hidden
+    return torch.load(HERE / "weights.pt"), hidden
+
+class Fit(Stage):
+    def build(self):
+        return STARTED, LOG, UNSEEDED, SEEDED, BAR, arguments.scale, shuffle, norm, tool
+
+study = Fit
+"""
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    """Loads a study file from a new folder each time, as after a move and in a new process."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    folders = (tmp_path / str(number) for number in range(9))
+
+    def load(text=FILE, weights="one", hidden="SIGN = 1"):
+        ((folder := next(folders)) / "lib").mkdir(parents=True)
+        for name, content in {"mine.py": text, "weights.pt": weights, "lib/hidden.py": hidden}.items():
+            (folder / name).write_text(content)
+        random.random(), np.random.random()
+        return code_of(load_study_file(folder / "mine.py")).digest
+
+    return load
+
+
+def test_when_and_where_a_file_runs_is_no_change(saved):
+    assert saved() == saved()
+
+
+def test_what_a_file_says_and_names_counts(saved):
+    edits = [FILE.replace("31", "0"), FILE.replace("32", "0"), FILE.replace("False", "True")]
+    digests = [saved(), saved(weights="two"), saved(hidden="SIGN = -1"), *map(saved, edits)]
+    assert len(set(digests)) == len(digests)
+
+
+def test_a_weights_file_that_a_field_names_is_part_of_the_key(tmp_path):
+    class Loading(Stage):
+        file: str
+
+    stage, identities = Loading(file=str(tmp_path / "weights.pt")), []
+    for content in ("one", "other"):
+        (tmp_path / "weights.pt").write_text(content)
+        identities.append(stage.identity())
+    assert identities[0] != identities[1]

@@ -171,7 +171,7 @@ def test_an_edit_to_a_users_own_code_is_still_noticed(released, results, upgrade
     if helper == "late":  # which the release did not see, so that only an edit after the upgrade can show
         assert sweep.run().version == results["own"]["version"]
     (tmp_path / f"{helper}.py").write_text("FACTOR = -1.0")
-    with pytest.raises(UserError, match=r"changed since their results were stored: head \(.*Mine\)\."):
+    with pytest.raises(UserError, match=r"changed since their results were stored: head \(.*Mine\)"):
         sweep.run()
 
 

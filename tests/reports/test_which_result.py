@@ -90,7 +90,7 @@ def as_earlier_code(store, result):
         (
             replace(S2V, rounds=[Round("linear", {"linear.lr": log_uniform(0.1, 0.2)}, prune=False)]),
             {"trials": 2},
-            f"linear.lr in {log_uniform(0.1, 0.2)!r}",
+            "linear.lr in log:0.1:0.2",
         ),
     ],
 )
@@ -204,8 +204,8 @@ def test_earlier_code_keeps_its_row_until_the_new_code_has_had_its_budget(sweep,
     as_earlier_code(empty, old)
     quick = sweep(trials=0)
     assert rows(empty) == [
-        ("s2v_toy (earlier code)", old.test["H"]),
         ("s2v_toy (latest code)", quick.test["H"]),
+        ("s2v_toy (earlier code)", old.test["H"]),
     ]
     sweep(trials=6)
     assert [(each.title, each.folder.version) for each in choose_studies(empty)] == [("s2v_toy", old.version)]

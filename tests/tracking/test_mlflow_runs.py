@@ -136,7 +136,7 @@ def test_the_mean_follows_the_folds_that_have_a_result(sweep, tmp_path):
         (mean,) = runs_with(result, kind="mean")
         assert mean.data.metrics["test/ZSL"] == pytest.approx(result.test["ZSL"])
         assert mean.data.metrics["test/ZSL_ci95"] == pytest.approx(result.interval["ZSL"])
-        assert mean.info.run_name.startswith(f"mean of {len(folds)}")
+        assert mean.info.run_name.startswith("mean · ")
         assert (mean.info.status, mean.data.params["lr"]) == ("FINISHED", "NaN")
 
 

@@ -77,13 +77,21 @@ def names_used(code: CodeType) -> frozenset[str]:
     return frozenset(name for part in _with_nested(code) for name in part.co_names)
 
 
+def texts(code: CodeType) -> list[str]:
+    """The strings that the code holds."""
+    loaded = (
+        each.argval
+        for part in _with_nested(code)
+        for each in _instructions(part)
+        if each.opname == "LOAD_CONST"
+    )
+    return [each for each in loaded if isinstance(each, str)]
+
+
 def imports(code: CodeType) -> Iterator[Import]:
-    """The import statements in the code, and any text that it may hand to `import_module`."""
+    """The import statements in the code."""
     for part in _with_nested(code):
         instructions = _instructions(part)
         for level, names, statement in zip(instructions, instructions[1:], instructions[2:], strict=False):
             if statement.opname == "IMPORT_NAME":
                 yield Import("." * level.argval + statement.argval, names.argval or ())
-        if {"import_module", "__import__"}.intersection(part.co_names):
-            texts = [each for each in part.co_consts if isinstance(each, str)]
-            yield from (Import(text, ()) for text in texts if text.replace(".", "_").isidentifier())

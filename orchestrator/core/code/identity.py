@@ -2,17 +2,19 @@
 
 import importlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from orchestrator.core.code.modules import BUILT_IN, package_of, source_file, user_modules
 from orchestrator.core.code.reach import Definition, Reach
 from orchestrator.core.code.released import released_digests
 from orchestrator.core.code.shipped import is_defined_by, read_list, shipped_source
+from orchestrator.core.code.sources import definitions_digest, is_edited_since_import
 from orchestrator.core.hashing import digest
 from orchestrator.core.stage import Stage
 
@@ -24,11 +26,18 @@ _before_running: dict[str, str] = {}
 class Code:
     kind: type[Stage]
     written: str  # a digest of all that the stage reaches and that we did not ship
+    parts: dict[str, str]  # the digests that make it up, by the name of a definition or a file
+    edited_files: tuple[Path, ...]  # those that Python imported before their last edit
+    caches: tuple[Any, ...] = field(repr=False)  # the user's cached functions
     revisions: tuple[tuple[str, int], ...]  # of the shipped modules it reaches whose numbers have changed
     is_patched: bool  # whether a shipped module differs in memory from its file
     built_in: tuple[Definition, ...]  # what it reaches under models/, which workers import for themselves
     folders: frozenset[Path]  # of the modules that it reaches
     imported_late: tuple[ModuleType, ...]  # the user's modules that its functions import
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what only the driver needs, since it travels with every job."""
+        return {**vars(self), "parts": {}, "caches": ()}
 
     @property
     def digest(self) -> str:
@@ -59,10 +68,21 @@ def code_of(kind: type[Stage]) -> Code:
         file.parent for name in {*sources, *reach.imported_late} if (file := source_file(name))
     )
     late = reach.imported_late.intersection(user_modules(folders)) if reach.imported_late else set()
-    found = digest(kind.__qualname__, [(each.name, each.digest) for each in written])
+    parts = [(each.name, each.digest) for each in written]
+    edited = []
+    for module in sorted(sources):
+        if package_of(module) != BUILT_IN and (file := source_file(module)):
+            names = {each.name for each in written if each.module == module}
+            parts.append((file.name, definitions_digest(module, names)))
+            if is_edited_since_import(module, names):
+                edited.append(file)
+    found = digest(kind.__qualname__, parts)
     return Code(
         kind=kind,
         written=_before_running.get(found, found),
+        parts=dict(parts),
+        edited_files=tuple(edited),
+        caches=tuple(reach.caches),
         revisions=tuple((module, listed[module].revision) for module in revised),
         is_patched=any(sources[each.module] for each in written),
         built_in=tuple(each for each in definitions if _is_importable(each)),
@@ -72,8 +92,13 @@ def code_of(kind: type[Stage]) -> Code:
 
 
 @contextmanager
-def running(codes: Iterable[Code]) -> Iterator[None]:
-    """What stages change in their own modules as they run, such as a cache or a counter, is not an edit."""
+def running(codes: Sequence[Code]) -> Iterator[None]:
+    """What stages change in their own modules as they run, such as a counter, is not an edit.
+
+    Cached functions start empty, since they may remember what an earlier version of the code gave.
+    """
+    for function in (each for code in codes for each in code.caches):
+        function.cache_clear()
     try:
         yield
     finally:

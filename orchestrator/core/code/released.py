@@ -15,7 +15,8 @@ from pathlib import Path
 from types import CodeType
 
 from orchestrator.core.code.modules import BUILT_IN, ENGINE, is_installed, package_of, source_file
-from orchestrator.core.code.shipped import read_list, shipped_source, without_docstrings
+from orchestrator.core.code.shipped import read_list, shipped_source
+from orchestrator.core.code.sources import without_docstrings
 from orchestrator.core.hashing import digest
 from orchestrator.core.stage import Stage
 

@@ -19,7 +19,8 @@ class CodeRecord(BaseModel):
     """Stored under a digest of a stage's code."""
 
     revision: str
-    time: float
+    time: float  # when it last became the revision in use
+    parts: dict[str, str] = {}
     written: str | None = None  # the code's own part of the digest; release 0.1.0 had other digests, and none
 
 
@@ -39,13 +40,19 @@ class Revisions:
             kind = type(stage)
             self.codes[kind] = code = code_of(kind)
             known = self._records(kind)
-            if code.digest not in known:
+            if code.edited_files:
+                raise UserError(
+                    f"{code.edited_files[0]} has been edited since Python imported it, so {name} would run "
+                    "the old code. Reload that module, or restart Python."
+                )
+            latest = max(known.values(), key=lambda each: each.time, default=None)
+            if latest is None or known.get(code.digest) is not latest:
                 self._unrecorded.add(kind)
             record = known.get(code.digest) or _released_record(code, known)
-            if record is None and known:
-                changed.append(f"{name} ({class_name(kind)}){_cause(code, known)}")
+            if record is None and latest:
+                changed.append(f"{name} ({class_name(kind)}){_cause(code, known, latest)}")
                 if on_change == "keep":
-                    record = max(known.values(), key=lambda each: each.time)
+                    record = latest
             self._revisions[kind] = record.revision if record else code.digest
         if changed and on_change == "stop":
             raise UserError(
@@ -68,7 +75,9 @@ class Revisions:
         """Called once the stage has a result, so that mending code that never ran asks no questions."""
         if kind in self._unrecorded:
             code = self.codes[kind]
-            record = CodeRecord(revision=self._revisions[kind], time=time.time(), written=code.written)
+            record = CodeRecord(
+                revision=self._revisions[kind], time=time.time(), written=code.written, parts=code.parts
+            )
             self._store.write_json(f"{_folder(kind)}/{code.digest}.json", record.model_dump())
             self._unrecorded.remove(kind)
 
@@ -89,9 +98,12 @@ def _released_record(code: Code, known: dict[str, CodeRecord]) -> CodeRecord | N
     return None
 
 
-def _cause(code: Code, known: dict[str, CodeRecord]) -> str:
+def _cause(code: Code, known: dict[str, CodeRecord], latest: CodeRecord) -> str:
     unedited = any(
         record.written == code.written if record.written else code.was_released_as(recorded)
         for recorded, record in known.items()
     )
-    return ", whose numbers this release changes" if unedited and code.revisions else ""
+    if unedited and code.revisions:
+        return ", whose numbers this release changes"
+    differing = [name for name, part in code.parts.items() if latest.parts.get(name) != part]
+    return f" in {' and '.join(differing[:3])}" if latest.parts and differing else ""

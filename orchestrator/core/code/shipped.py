@@ -4,7 +4,6 @@ A module that is as shipped counts for its revision alone, and a maintainer rais
 change. So tidying it costs users nothing, while a researcher's own edit is noticed.
 """
 
-import ast
 import json
 from functools import cache
 from pathlib import Path
@@ -14,7 +13,7 @@ from pydantic import BaseModel
 
 from orchestrator.core.code.modules import BUILT_IN, package_of, source_file
 from orchestrator.core.code.reach import Definition, Reach
-from orchestrator.core.hashing import digest
+from orchestrator.core.code.sources import tree_digest, without_docstrings
 from orchestrator.core.index import ROOT
 
 LIST_FILE = ROOT / BUILT_IN / "shipped.json"
@@ -29,27 +28,9 @@ def read_list() -> dict[str, ShippedModule]:
     return {name: ShippedModule(**entry) for name, entry in json.loads(LIST_FILE.read_bytes()).items()}
 
 
-def without_docstrings(source: bytes) -> ast.Module:
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            del node.body[0]
-    return tree
-
-
 @cache
 def source_digest(source: bytes) -> str:
-    """Blind to comments, docstrings and layout. Unlike `ast.dump`, it is the same in every Python."""
-
-    def plain(node: Any) -> Any:
-        if isinstance(node, list):
-            return [plain(each) for each in node]
-        if not isinstance(node, ast.AST):
-            return repr(node)
-        fields = {name: plain(value) for name, value in ast.iter_fields(node) if value not in (None, [])}
-        return [type(node).__name__, fields]
-
-    return digest(plain(without_docstrings(source)))
+    return tree_digest(without_docstrings(source))
 
 
 def shipped_source(module: str, listed: dict[str, ShippedModule]) -> bytes | None:
