@@ -6,10 +6,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 
+from orchestrator.cluster import ray_internals
 from orchestrator.cluster.compute import Compute, InProcess
 from orchestrator.cluster.joined import OnCluster, cluster_address
 from orchestrator.cluster.session import OnRay
+from orchestrator.core.errors import UserError
 from orchestrator.core.options import Options
+from orchestrator.core.store import Store
 
 
 def choose_compute(
@@ -20,9 +23,18 @@ def choose_compute(
     on_status: Callable[[str], None],
 ) -> Compute:
     """Ray's output goes to `log`, if there is one, and a connection to Ray ends with `stack`."""
+    _refuse_temporary_workspace(Store(options.workspace))
     if options.local or options.debug:
         return InProcess(options.workers, debug=options.debug)
-    session = stack, log or Path(os.devnull), user_modules
+    log = log or Path(os.devnull)
     if address := cluster_address(options.address):
-        return OnCluster(address, on_status, *session)
-    return OnRay(*session)
+        return OnCluster(address, on_status, stack, log, user_modules)
+    return OnRay(stack, log, user_modules)
+
+
+def _refuse_temporary_workspace(store: Store) -> None:
+    if store.is_local and ray_internals.is_deleted_with_job(Path(store.address)):
+        raise UserError(
+            f"The workspace {store} is in Ray's copy of the job's --working-dir, which Ray deletes.\n"
+            "Give --workspace the absolute path of a folder that all nodes share, or an s3:// address."
+        )

@@ -21,13 +21,15 @@ T = TypeVar("T")
 
 
 class Compute(Protocol):
+    """A place where jobs run."""
+
     def hardware(self) -> Hardware: ...
 
     def check_workspace(self, store: Store, resources: Resources) -> None:
-        """Raise UserError if workers like those of `share` cannot read and write it."""
+        """Raise UserError if workers with these resources cannot read and write the workspace."""
 
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
-        """Run `function` once, on a worker like those of `share`."""
+        """Run `function` once, on a worker with these resources."""
 
     def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
         """Run jobs of one kind until none is waiting or running."""

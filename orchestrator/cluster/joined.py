@@ -1,7 +1,8 @@
-"""Running on a cluster that is already there."""
+"""Running on a Ray that is already there: a cluster, or one that the user has initialised."""
 
 import os
 import socket
+import sys
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,9 +13,10 @@ from typing import Any, TypeVar
 
 import torch
 
+from orchestrator.cluster import ray_internals
 from orchestrator.cluster.compute import call_here
 from orchestrator.cluster.resources import Hardware, Node, Resources, autoscaled_workers
-from orchestrator.cluster.session import SWITCHES, OnRay
+from orchestrator.cluster.session import MALLOC_SWITCHES, OnRay
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import StorageError, Store, redact
 
@@ -26,16 +28,39 @@ SECONDS_OF_SILENCE = 30
 
 
 def cluster_address(given: str | None) -> str | None:
-    """The cluster to join, or None for a private Ray. Unasked, only a head of `ray up` joins its own."""
+    """The Ray to use, or None for a private one.
+
+    Unasked, that is the Ray that this process is connected to, or on the head of a `ray up` its cluster.
+    """
+    if connected := _connected_address():
+        if given not in (None, "auto", connected):
+            raise UserError(
+                f"This process is connected to the Ray at {connected}, so it cannot use another. "
+                "Leave out the address, or call ray.shutdown() first."
+            )
+        return connected
     address = given or os.environ.get("RAY_ADDRESS")
     if not address and _launch_file():
-        from ray._private.utils import read_ray_address
-
-        address = read_ray_address()
+        address = ray_internals.started_cluster_address()
     return None if address == "local" else address or None
 
 
+def _connected_address() -> str | None:
+    """The address of the Ray that the user has initialised in this process, if there is one."""
+    ray = sys.modules.get("ray")
+    if ray is None or not ray.is_initialized():
+        return None
+    if ray.util.client.ray.is_connected():
+        raise UserError(
+            "A sweep cannot run through Ray Client (ray://). Run it on a node of the cluster, "
+            "or with `ray job submit`."
+        )
+    return ray.get_runtime_context().gcs_address
+
+
 class OnCluster(OnRay):
+    """A Ray that someone else has started. It is left running."""
+
     def __init__(
         self,
         address: str,
@@ -53,8 +78,8 @@ class OnCluster(OnRay):
         import ray
 
         nodes = [node for node in ray.nodes() if node["Alive"]]
-        heads = [node for node in nodes if "node:__internal_head__" in node["Resources"]]
-        workers = autoscaled_workers(self._wait(self._submit(_launch_config, **_on(heads[0]))))
+        heads = [node for node in nodes if ray_internals.HEAD_RESOURCE in node["Resources"]]
+        workers = autoscaled_workers(self._wait(self._submit(_launch_config, **_options_to_run_on(heads[0]))))
         return Hardware(
             (*(Node.having(node["Resources"]) for node in (heads if workers else nodes)), *workers)
         )
@@ -63,24 +88,26 @@ class OnCluster(OnRay):
         import ray
 
         name, kind = f"probes/{uuid.uuid4().hex}", "GPU" if resources.gpus else "CPU"
-        places = [_on(node) for node in ray.nodes() if node["Alive"] and node["Resources"].get(kind)]
+        places = [
+            _options_to_run_on(node) for node in ray.nodes() if node["Alive"] and node["Resources"].get(kind)
+        ]
         store.write(name, b"")
         try:
-            look = partial(_look_for, store, name)
-            for task in [self._submit(look, **place) for place in places or [_needs(resources)]]:
+            look = partial(_check_access, store, name)
+            for task in [self._submit(look, **place) for place in places or [_options_to_reserve(resources)]]:
                 self._wait(task)
         finally:
             store.delete(name)
 
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
-        return self._wait(self._submit(partial(call_here, function, resources), **_needs(resources)))
+        return self._wait(
+            self._submit(partial(call_here, function, resources), **_options_to_reserve(resources))
+        )
 
     def _submit(self, function: Callable[[], object], **options: Any) -> Any:
         import ray
 
-        from orchestrator.cluster.parcel import Parcel
-
-        return ray.remote(_open_and_call).options(**options).remote(Parcel(function))
+        return ray.remote(_call_pickled).options(**options).remote(ray.cloudpickle.dumps(function))
 
     def _wait(self, task: Any) -> Any:
         import ray
@@ -96,15 +123,21 @@ class OnCluster(OnRay):
         except ray.exceptions.RaySystemError as error:
             raise UserError(f"A node of the cluster cannot run this project: {error}") from None
 
-    def _connect(self) -> Any:
+    def _connect(self) -> None:
+        """Join the cluster until the stack closes. A connection that the user has made stays as it is."""
         import ray
 
+        if ray.is_initialized():
+            return
+        # `ray.init` refuses a variable that `ray job submit` has set too, and those are in our environment.
+        variables = {name: value for name, value in MALLOC_SWITCHES.items() if name not in os.environ}
         self._stack.callback(ray.shutdown)
         try:
             if self._address != "auto":
                 # Ray itself would retry for minutes.
                 socket.create_connection(_host_and_port(self._address), SECONDS_TO_CONNECT).close()
-            return ray.init(address=self._address, runtime_env={"env_vars": SWITCHES}).address_info
+            with ray_internals.init_without_side_effects():
+                ray.init(address=self._address, runtime_env={"env_vars": variables})
         except (OSError, RuntimeError) as error:
             raise UserError(
                 f"Cannot join the Ray cluster at {self._address}: {error}\n"
@@ -121,23 +154,25 @@ def _host_and_port(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _needs(resources: Resources) -> dict[str, Any]:
+def _options_to_reserve(resources: Resources) -> dict[str, Any]:
     return {"num_cpus": resources.cpus, "num_gpus": resources.gpus}
 
 
-def _on(node: dict[str, Any]) -> dict[str, Any]:
+def _options_to_run_on(node: dict[str, Any]) -> dict[str, Any]:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     # Soft, since the node may be pre-empted at this very moment.
     return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)}
 
 
-def _open_and_call(parcel: Any) -> object:
-    return parcel.open()()
+def _call_pickled(function: bytes) -> object:
+    from orchestrator.cluster.pack import unpickle
+
+    return unpickle(function)()
 
 
 def _launch_config() -> dict[str, Any]:
-    """Ray has no call that tells what its autoscaler may add."""
+    """The file that `ray up` was given, since no call of Ray tells what its autoscaler may add."""
     import yaml
 
     file = _launch_file()
@@ -149,7 +184,8 @@ def _launch_file() -> Path | None:
     return Path(file) if os.access(file, os.R_OK) else None
 
 
-def _look_for(store: Store, name: str) -> None:
+def _check_access(store: Store, name: str) -> None:
+    """Raise UserError unless this node sees the file that the driver wrote, and can write beside it."""
     try:
         if store.size(name) is None:
             raise StorageError("what it has at that path is not the same folder.")
