@@ -10,6 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
+import psutil
 import ray
 from ray.tune.experiment import Trial
 from ray.util.state import list_tasks
@@ -35,6 +36,10 @@ def note_result(trial, result):
     update_last_result(trial, result)
 
 
+def ray_variables():
+    return {name: value for name, value in os.environ.items() if name.startswith(("RAY_", "TUNE_"))}
+
+
 def running_trials():
     tasks = list_tasks(filters=[("state", "=", "RUNNING")], raise_on_missing_output=False, timeout=120)
     return [task.name for task in tasks if task.name.startswith("PackRunner: ")]
@@ -54,7 +59,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 ray.init(address=address)
 users_group = ray.util.placement_group([{"memory": 1 << 20}])
 ray.get(users_group.ready())
-environment = {name: value for name, value in os.environ.items() if name.startswith(("RAY_", "TUNE_"))}
+environment = ray_variables()
 options = {"workspace": workspace, "frozen": kind == "features", "trials": 1, "set": {"fit.watch": watch}}
 
 try:
@@ -69,11 +74,13 @@ except KeyboardInterrupt as interrupt:
     kept = interrupt  # as a notebook keeps it, with every frame of the sweep
 
 wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"], 60)
+workers = [json.loads(file.read_text())["pid"] for file in Path(watch).glob("held-*")]
+wait_for(lambda: not any(map(psutil.pid_exists, workers)), 30)
 if kind == "features":
     Path(watch, "hold-1").unlink()
     seen["complete"] = Sweep(study, data, **options).run().trials["complete"]
 
 assert ray.get(ray.remote(lambda: 1).remote()) == 1
 assert ray.util.placement_group_table(users_group)["state"] == "CREATED"
-assert environment == {name: value for name, value in os.environ.items() if name.startswith(("RAY_", "TUNE_"))}
+assert environment == ray_variables()
 Path("seen.json").write_text(json.dumps(seen))
