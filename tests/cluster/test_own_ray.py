@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def head(new_machine):
-    machine, port, dashboard = new_machine(), free_port(), free_port()
+    machine, port, dashboard, client = new_machine(), free_port(), free_port(), free_port()
     (machine.home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
     machine.env |= {
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -27,10 +27,11 @@ def head(new_machine):
             *(*RAY, "start", "--head", f"--port={port}", f"--dashboard-port={dashboard}"),
             *("--include-dashboard=true", f"--dashboard-agent-listen-port={free_port()}"),
             *("--num-cpus=1", "--num-gpus=0", f"--object-store-memory={100 << 20}"),
-            *("--min-worker-port=0", "--max-worker-port=0"),
+            *("--min-worker-port=0", "--max-worker-port=0", f"--ray-client-server-port={client}"),
         ]
     ).ended()
     machine.address, machine.dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}"
+    machine.client = f"ray://127.0.0.1:{client}"
     return machine
 
 
@@ -63,3 +64,12 @@ def test_a_submitted_job_runs_unless_ray_would_delete_its_workspace(head, worksp
     assert "fit 0 complete" in submit("--workspace", str(workspace)).ended()
     assert list(workspace.glob("studies/*/*/result.json"))
     assert "Connected to Ray cluster" in next(workspace.glob("logs/*")).read_text()
+
+
+def test_ray_client_is_refused(head, workspace):
+    code = (
+        "import sys, ray; from orchestrator import Sweep; ray.init(sys.argv[1]); "
+        "Sweep(sys.argv[2], sys.argv[3], workspace=sys.argv[4], frozen=True).run()"
+    )
+    script = head.start([sys.executable, "-c", code, head.client, head.study, head.data, workspace])
+    assert "UserError: A sweep cannot run through Ray Client" in script.ended(1)

@@ -162,3 +162,13 @@ with ExitStack() as stack:
 @pytest.mark.slow
 def test_the_placement_groups_of_dead_actors_are_told_from_the_others(machine):
     assert machine.start([sys.executable, "-c", GROUPS]).ended() == ""
+
+
+def test_a_finished_study_does_not_import_ray(machine, toy_data):
+    code = (
+        "import sys; from orchestrator import Sweep; from tests.toys import toy_study\n"
+        "for local in (True, False):\n"
+        "    Sweep(toy_study(), sys.argv[1], workspace=sys.argv[2], local=local).run()\n"
+        "assert 'ray' not in sys.modules"
+    )
+    machine.start([sys.executable, "-c", code, toy_data, machine.workspace]).ended()
