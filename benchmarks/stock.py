@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
+from orchestrator.cluster.process import environment
 from orchestrator.cluster.session import OnRay
 from orchestrator.core.hashing import derive_seed
 from orchestrator.core.metrics import evaluate
@@ -148,6 +149,10 @@ def sweep(design: ResolvedStudy, scratch: Path, at_once: int) -> dict[str, Any]:
         from ray import tune
         from ray.air.integrations.mlflow import MLflowLoggerCallback
         from ray.tune.search.optuna import OptunaSearch
+
+        from orchestrator.cluster.tune import TUNE_SWITCHES
+
+        stack.enter_context(environment(TUNE_SWITCHES))  # the baseline gets these savings too
 
         def domain(values: Any) -> Any:
             if isinstance(values, CategoricalDistribution):

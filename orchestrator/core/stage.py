@@ -20,7 +20,7 @@ class Stage(BaseModel):
         return self.model_dump(mode="json")
 
     def identity(self) -> dict[str, Any]:
-        """What goes into the key of the stage's result: its settings, and the weights files that they name."""
+        """What goes into the key of the stage's result: its settings and the weights files they name."""
         settings = self.settings()
         files = {f"{name}_contents": weights_digest(value) for name, value in settings.items()}
         return settings | {name: contents for name, contents in files.items() if contents}

@@ -30,7 +30,8 @@ def search_fold(scoring: Scoring, deadline: float, on_note: Callable[[str], None
             )
         if round_.sampler == "grid" and round_.budget < (cells := len(grid_of(round_.space))):
             on_note(
-                f"Round {round_.name} of fold {fold.name} has only the first {round_.budget} of its grid's {cells} cells."
+                f"Round {round_.name} of fold {fold.name} has only the first {round_.budget} "
+                f"of its grid's {cells} cells."
             )
         best, spent = winner(trials, round_.objective), Trials.count(run.state for run in trials)
         params, val = {**params, **best.params}, best.metrics

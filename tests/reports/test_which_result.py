@@ -204,7 +204,7 @@ def test_earlier_code_keeps_its_row_until_the_new_code_has_had_its_budget(sweep,
     as_earlier_code(empty, old)
     quick = sweep(trials=0)
     assert rows(empty) == [
-        ("s2v_toy (latest code)", quick.test["H"]),
+        ("s2v_toy", quick.test["H"]),
         ("s2v_toy (earlier code)", old.test["H"]),
     ]
     sweep(trials=6)

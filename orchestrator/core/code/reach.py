@@ -242,7 +242,7 @@ class Reach:
             yield from (files_digest(folder, package) for package in sorted(packages))
 
     def _import(self, statement: bytecode.Import, package: str | None, names: frozenset[str]) -> bool:
-        """Import a module of the user's, and follow it. Returns False if that fails, as it may until later."""
+        """Import a module of the user's, and follow it. Returns False if it cannot be imported yet."""
         try:
             target = importlib.util.resolve_name(statement.module, package)
             if target == ENGINE:
