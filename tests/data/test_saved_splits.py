@@ -210,3 +210,54 @@ def test_features_that_already_have_results_keep_their_own_draw(tmp_path, store)
     alone = open_dataset(scaled := nameless(tmp_path / "scaled", 1e-3))
     write_artifact(store, f"{make_key('features', alone.features.fingerprint)}/00000", [])
     assert np.array_equal(opened(scaled, store).is_test, alone.is_test)
+
+
+def says_redrawn(data):
+    return any("A new split was drawn" in note for note in data.notes)
+
+
+def test_the_split_follows_class_folders_into_another_folder(tmp_path, store):
+    root = grow(tmp_path / "data")
+    first = opened(root, store)
+    for name in ("images", "photos", "."):
+        (root / name).mkdir(exist_ok=True)
+        for folder in list(root.rglob("c[0-9][0-9]")):
+            folder.rename(root / name / folder.name)
+        moved = opened(root, store)
+        assert np.array_equal(moved.is_test, first.is_test)
+        assert not says_redrawn(moved)
+
+
+def test_images_added_beside_the_common_folder_move_nothing(tmp_path, store):
+    root = tmp_path / "data"
+    (grow(root / "old") / "classes.csv").rename(root / "classes.csv")
+    rows = [f"old/c{label:02}/{number}.png,c{label:02}\n" for label, number in np.ndindex(10, 5)]
+    (root / "samples.csv").write_text("".join(["path,class\n", *rows]))
+    first = opened(root, store)
+    for label in range(10):
+        picture(root / f"new/{label}.png", (label, 0, 9))
+        rows.append(f"new/{label}.png,c{label:02}\n")
+    (root / "samples.csv").write_text("".join(["path,class\n", *rows]))
+    assert sides(first) <= sides(opened(root, store))
+
+
+@pytest.mark.parametrize("unchanged", [0, 1])
+def test_rows_keep_their_sides_when_features_are_extracted_again_and_appended(tmp_path, store, unchanged):
+    root = nameless(tmp_path / "data", 1)
+    first = opened(root, store)
+    features = np.random.default_rng(1).random((102, 4))
+    features[:unchanged] = np.load(root / "features.npy")[:unchanged]
+    np.save(root / "features.npy", features)
+    (root / "samples.csv").write_text((root / "samples.csv").read_text() + "c0\nc1\n")
+    grown = opened(root, store)
+    assert np.array_equal(grown.is_test[:100], first.is_test)
+    assert not says_redrawn(grown)
+
+
+def test_a_split_that_could_not_be_followed_is_noted_in_every_later_run(tmp_path, store):
+    root = grow(tmp_path / "data")
+    assert not says_redrawn(opened(root, store))
+    for image in list(root.rglob("*.png")):
+        image.rename(image.with_stem(f"photo{image.stem}"))
+    assert says_redrawn(opened(root, store))
+    assert says_redrawn(opened(root, store))

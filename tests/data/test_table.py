@@ -281,7 +281,7 @@ def test_features_in_other_files(root):
     np.savez(root / "features.npz", x=FEATURES, labels=labels)
     assert table.read(root).features.fingerprint == clean.fingerprint
     np.savez(root / "features.npz", x=FEATURES, labels=labels % 2)
-    assert "'labels' groups the samples otherwise" in problems_of(root)[0]
+    assert "features.npz:labels groups the samples otherwise" in problems_of(root)[0]
     np.savez(root / "features.npz", train=FEATURES, test=FEATURES)
     assert "save one matrix" in problems_of(root)[0]
     (root / "features.npz").unlink()

@@ -1,16 +1,17 @@
 """Listed samples and a classes table, made into a data set."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError, UserError
-from orchestrator.core.hashing import digest
 from orchestrator.core.store import Store
 from orchestrator.data.dataset import Dataset, OwnFiles, Role
 from orchestrator.data.own import checks
-from orchestrator.data.own.attributes import doubtful_columns
+from orchestrator.data.own.alignment import unread_arrays
+from orchestrator.data.own.attributes import doubtful_columns, role_columns
 from orchestrator.data.own.cells import UNKNOWN
 from orchestrator.data.own.classes import ClassTable, inspect_classes, unit_rows
 from orchestrator.data.own.draws import draw_roles, draw_test_list
@@ -18,7 +19,7 @@ from orchestrator.data.own.names import embed_names, text_model
 from orchestrator.data.own.samples import Samples
 from orchestrator.data.own.sheet import find_table
 from orchestrator.data.own.unread import MadeUp, note_on_unread, problems_of_unread
-from orchestrator.data.saved_splits import SavedSplit, Side, find_split, sides_by_row
+from orchestrator.data.saved_splits import SavedSplit, Side, find_split, has_split, sides_by_row
 from orchestrator.data.settings import SETTINGS
 
 
@@ -33,7 +34,7 @@ def assemble(samples: Samples, store: Store | None = None) -> Dataset:
     samples.problems[:0] = problems_of_unread(
         samples, {*table.names, *samples.classes}, made_up, folders_confirmed=confirmed
     )
-    samples.notes += note_on_unread(samples.unread)
+    samples.notes += note_on_unread([*samples.unread, *unread_arrays(samples)])
     domains = tuple(sorted(set(samples.domains or ()) - {""}))
     samples.problems += checks.two_spellings(samples, "domain", samples.domains or [])
     labels = _positions(samples.classes, table.names)
@@ -145,6 +146,7 @@ def _classes(samples: Samples) -> tuple[ClassTable, bool]:
         return replace(bare, roles=np.full(len(named), UNKNOWN)), False
     if table.attributes is not None:
         problems += doubtful_columns(path.name, table.attribute_titles, table.attributes)
+        problems += role_columns(path.name, table.attribute_titles, table.attributes, table.roles)
     samples.problems += problems + checks.unlisted_classes(samples, table, path.name)
     samples.notes += table.notes
     row_of = {name: row for row, name in enumerate(table.names) if name}
@@ -174,8 +176,10 @@ def _roles_and_split(
     given = samples.given_split
     if given is not None and table.roles is not None and _states_roles(table):
         return table.roles, given, None
-    keys = samples.keys()
-    earlier = find_split(None if samples.problems else store, samples.root, table.names, keys)
+    store = None if samples.problems else store
+    keys_under = cache(samples.keys)
+    keys = keys_under(samples.common_folder)
+    earlier = find_split(store, samples.root, table.names, samples.common_folder, keys_under)
     cells = domain_ids * len(table.names) + labels
     trained = np.unique(cells[usable if given is None else usable & ~given])
     spread = np.bincount(trained % len(table.names), minlength=len(table.names))
@@ -184,25 +188,46 @@ def _roles_and_split(
     unseen = usable & (roles[labels] == Role.TEST)
     sides = np.full(len(labels), Side.NOT_DRAWN, np.int8)
     if given is None:
-        before, listing = earlier.sides_of(keys), digest(table.names, cells)
-        features = samples.features if samples.paths is None or samples.known_by_features else None
-        if store and features and not earlier.shared_with(keys):
-            by_row = sides_by_row(store, listing, features.features.fingerprint)
-            # Copies go where the first of them went.
-            _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
-            before = before if by_row is None else by_row[first][copy_of]
+        before = _earlier_sides(samples, earlier, keys, store)
+        is_new = not earlier.shared_with(keys) and bool((before == Side.NOT_DRAWN).all())
         is_test = draw_test_list(cells, samples.lots(), unseen, before)
         sides[~unseen] = np.where(is_test[~unseen], Side.TEST, Side.TRAIN)
-        if features:
-            earlier = replace(earlier, listing=listing, row_sides=tuple(sides.tolist()))
+        if samples.identifying_features:
+            earlier = replace(earlier, listing=samples.listing(len(sides)), row_sides=tuple(sides.tolist()))
         samples.notes.append(
             f"The test list was drawn with a fixed seed: {(is_test & ~unseen).sum()} of the "
             f"{(~unseen).sum()} samples of seen classes, with exact copies kept on one side."
         )
     else:
         is_test = given if table.roles is not None else _with_copies_of_unseen(samples, given, unseen)
+        is_new = not earlier.roles
+    redrawn = earlier.redrawn or (is_new and store is not None and has_split(store, samples.root))
+    if redrawn:
+        samples.notes.append(
+            "A new split was drawn when the one saved for this folder shared no sample with the data. "
+            "Scores from before and after that are on different test samples."
+        )
+    earlier = replace(earlier, folder=samples.common_folder, redrawn=redrawn)
     role_of = {name: Role(role) for name, role in zip(table.names, roles, strict=True) if role != UNKNOWN}
     return roles, is_test, earlier.extended(role_of, keys, sides)
+
+
+def _earlier_sides(
+    samples: Samples, earlier: SavedSplit, keys: NDArray[np.uint64], store: Store | None
+) -> NDArray[np.int8]:
+    """Each sample's saved side, by its key or, for features that were extracted again, by its row."""
+    by_key, features = earlier.sides_of(keys), samples.identifying_features
+    if store is None or features is None:
+        return by_key
+    by_row = sides_by_row(store, samples.root, samples.listing, len(keys), features.features.fingerprint)
+    if by_row is None:
+        return by_key
+    # Copies go where the first of them went.
+    _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+    by_row = by_row[first][copy_of]
+    known = by_key != Side.NOT_DRAWN
+    rows_have_moved = (known & (by_row != Side.NOT_DRAWN) & (by_row != by_key)).any()
+    return by_key if rows_have_moved else np.where(known, by_key, by_row)
 
 
 def _with_copies_of_unseen(

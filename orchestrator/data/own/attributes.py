@@ -5,8 +5,10 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.data.dataset import Role
 from orchestrator.data.own.cells import as_number
 from orchestrator.data.own.sheet import IGNORE, column_key
+from orchestrator.data.own.stated import might_name_validation, states_sides
 from orchestrator.data.own.words import words_in
 
 DECLARED = "attribute:"  # before a title, it makes the column an attribute whatever it looks like
@@ -52,18 +54,33 @@ def doubtful_columns(file: str, titles: tuple[str, ...], values: NDArray[np.floa
         return []
     whole = (values == values.round()).all(axis=0)
     causes = _counts(values, whole) | _numberings(values, whole) | _far_larger(values, whole)
-    problems = [
+    return [
         f"{file}: the column {titles[column]!r} {cause}. If it is no attribute, remove it or call it "
         f"'{IGNORE}{titles[column]}'. If it is one, bring it to the scale of the others, or call it "
         f"'{DECLARED}{titles[column]}' to use it as it is"
         for column, cause in sorted(causes.items())
         if not is_declared(titles[column])
     ]
-    return problems + [
+
+
+def role_columns(
+    file: str, titles: tuple[str, ...], values: NDArray[np.float64], roles: NDArray[np.int64] | None
+) -> list[str]:
+    """A problem for each column that seems to give roles. `roles` are those stated."""
+
+    def gives_roles(title: str, column: NDArray[np.float64]) -> bool:
+        if column_key(title) in ROLE_TITLES:
+            return True
+        cells = [str(value) for value in np.unique(column).tolist()]
+        is_drawn = roles is None or (Role.VAL not in roles and might_name_validation(title, cells))
+        return is_drawn and states_sides(title, cells)
+
+    return [
         f"{file}: the column {title!r} seems to give roles, and would be read as an attribute; "
-        f"write train, val or test in a column 'role' instead, or call it '{DECLARED}{title}'"
-        for title in titles
-        if column_key(title) in ROLE_TITLES
+        f"write train, val or test in a column 'role' instead. If it gives none, call it '{IGNORE}{title}' "
+        f"to leave it out, or '{DECLARED}{title}' to use it as an attribute"
+        for title, column in zip(titles, values.T, strict=True)
+        if not is_declared(title) and gives_roles(title, column)
     ]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.data.own.sheet import InputTable
+from orchestrator.data.own.sheet import InputTable, tidy
 
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none"})
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -56,6 +56,14 @@ def numbers(
             else:
                 values[index, position] = value
     return values
+
+
+def cells_of(array: np.ndarray, count: int) -> list[str] | None:
+    """The array as a table's column, if it has one value for each of `count` rows."""
+    if array.shape not in ((count,), (count, 1)):
+        return None
+    values = array.ravel().tolist()
+    return [tidy(cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)) for cell in values]
 
 
 def _unclear_mark(numeric: list[str], delimiter: str) -> str | None:

@@ -32,7 +32,12 @@ def _from_torch(path: Path) -> dict[str, np.ndarray]:
         named = content if isinstance(content, dict) else {path.stem: content}
         if isinstance(content, list | tuple):
             named = {f"item {position}": item for position, item in enumerate(content)}
-        return {
+        lists = {
+            str(name): np.array(items)
+            for name, items in named.items()
+            if isinstance(items, list | tuple) and all(isinstance(item, str | int) for item in items)
+        }
+        return lists | {
             # NumPy lacks some of torch's float types.
             str(name): (tensor.float() if tensor.is_floating_point() else tensor).detach().to_dense().numpy()
             for name, tensor in named.items()

@@ -16,12 +16,11 @@ from orchestrator.data.arrays import blocks, blocks_of
 from orchestrator.data.dataset import Features
 from orchestrator.data.file_cache import Findings, remembered, state_of
 from orchestrator.data.own.containers import read_arrays
-from orchestrator.data.own.words import few, name_same_groups
+from orchestrator.data.own.words import few
 from orchestrator.data.settings import Settings
 
 FEATURES = "features.npy"
 CONTAINERS = ("features.npz", "features.pt", "features.pth")
-LABEL_ARRAYS = frozenset({"label", "labels", "y", "target", "targets", "class", "classes", "item 1"})
 
 Blocks = Callable[[], Iterator[np.ndarray]]
 
@@ -32,6 +31,7 @@ class FeatureFile:
     features: Features
     identities: NDArray[np.uint64]  # (N,) equal for equal rows
     finite: NDArray[np.bool_]  # (N,)
+    other_arrays: dict[str, np.ndarray]  # in the same file, by names such as `features.npz:labels`
 
 
 def find_features(root: Path, settings: Settings) -> Path | None:
@@ -45,18 +45,21 @@ def find_features(root: Path, settings: Settings) -> Path | None:
     return root / found[0] if found else None
 
 
-def scan_features(path: Path, classes: list[str]) -> FeatureFile:
-    """`classes` has each sample's class."""
+def scan_features(path: Path, count: int, settings: Settings) -> FeatureFile:
+    """`count` is the number of samples."""
     path = path.parent.resolve() / path.name
     state = _state(path)
-    matrix = _open(path) if path.name == FEATURES else _from_container(path, classes)
+    arrays = {"features": np.asarray(_open(path))} if path.name == FEATURES else read_arrays(path)
+    matrix = arrays.pop(_name_of_matrix(path, arrays))
+    others = {f"{path.name}:{name}": array for name, array in arrays.items()}
+    others = {entry: array for entry, array in others.items() if not settings.ignores(entry)}
     if matrix.dtype.kind not in "fiub":
         raise _unusable(path, f"it holds {matrix.dtype}, not real numbers")
     if matrix.ndim != 2 or not matrix.size:
         raise _unusable(path, f"its shape is {matrix.shape}, not (samples, features)")
-    if len(matrix) != len(classes):
-        hint = "; transpose it" if matrix.shape[1] == len(classes) else ""
-        raise _unusable(path, f"it has {len(matrix):,} rows for {len(classes):,} samples{hint}")
+    if len(matrix) != count:
+        hint = "; transpose it" if matrix.shape[1] == count else ""
+        raise _unusable(path, f"it has {len(matrix):,} rows for {count:,} samples{hint}")
     read = partial(blocks, path) if path.name == FEATURES else partial(blocks_of, matrix)
     found = remembered(["features", str(path)], state, partial(_scan, read))
     features = Features(
@@ -65,22 +68,13 @@ def scan_features(path: Path, classes: list[str]) -> FeatureFile:
         fingerprint=digest(found["identities"]),
         source=f"the data set's own {path.name}",
     )
-    return FeatureFile(path, features, **found)
+    return FeatureFile(path, features, found["identities"], found["finite"], others)
 
 
-def _from_container(path: Path, classes: list[str]) -> np.ndarray:
-    arrays = read_arrays(path)
-    for name, labels in arrays.items():
-        is_labels = name.lower() in LABEL_ARRAYS and labels.shape == (len(classes),)
-        if is_labels and not name_same_groups(classes, list(map(str, labels.tolist()))):
-            raise _unusable(
-                path,
-                f"its array {name!r} groups the samples otherwise than the table's classes do; "
-                "put the rows of both in one order, or save the features alone",
-            )
+def _name_of_matrix(path: Path, arrays: dict[str, np.ndarray]) -> str:
     matrices = [name for name, array in arrays.items() if array.ndim > 1]
     if "features" in arrays or len(matrices) == 1:
-        return arrays["features" if "features" in arrays else matrices[0]]
+        return "features" if "features" in arrays else matrices[0]
     found = few([f"{name} {array.shape}" for name, array in arrays.items()]) or "no array"
     raise _unusable(path, f"it has {found}; save one matrix of (samples, features), or name it 'features'")
 

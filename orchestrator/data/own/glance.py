@@ -132,6 +132,10 @@ def _parquet(file: Path) -> Glance:
         return _of_rows([_row(record.items()) for record in records], table.metadata.num_rows)
 
 
+def _as_text(array: np.ndarray) -> np.ndarray:
+    return np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+
+
 def _arrays(file: Path) -> Glance | None:
     if file.suffix.lower() == ".npy":
         arrays = {file.stem: np.asarray(np.lib.format.open_memmap(file, mode="r"))}
@@ -140,10 +144,14 @@ def _arrays(file: Path) -> Glance | None:
     else:
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
             arrays = {name: np.asarray(archive[name]) for name in archive.files}
+    return glance_at_arrays(arrays)
+
+
+def glance_at_arrays(arrays: dict[str, np.ndarray]) -> Glance:
     rows: list[Row] = []
     for name, array in arrays.items():
         if array.dtype.kind in "US":
-            rows += [_row(enumerate([name, text])) for text in array.astype(str).ravel()]
+            rows += [_row(enumerate([name, text])) for text in _as_text(array).ravel()]
         elif array.ndim == 1:
             rows.append(_row(enumerate([name, *array[:MAX_COLUMNS]])))
     shapes = tuple(array.shape for array in arrays.values() if array.dtype.kind in "fiub")

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.core.hashing import digest
 from orchestrator.data.images import ImageFiles
 from orchestrator.data.own.features import FeatureFile
 from orchestrator.data.own.mentions import PathFinder, folded
@@ -32,6 +33,7 @@ class Samples:
     domains: list[str] | None = None
     settings: Settings = field(default_factory=Settings)
     unread: list[str] = field(default_factory=list)  # files that could hold labels, splits or vectors
+    unused_columns: dict[str, list[str]] = field(default_factory=dict)  # of the table
     is_test: NDArray[np.bool_] | None = None
     paths: list[str] | None = None
     boxes: NDArray[np.float64] | None = None
@@ -48,6 +50,10 @@ class Samples:
     def given_split(self) -> NDArray[np.bool_] | None:
         """Whether each sample is in the test list, if the data has one."""
         return self.is_test if self.is_test is not None and self.is_test.any() else None
+
+    @property
+    def other_arrays(self) -> dict[str, np.ndarray]:
+        return self.features.other_arrays if self.features else {}
 
     def has_classes_only_in_test(self) -> bool:
         if self.given_split is None:
@@ -79,18 +85,40 @@ class Samples:
     def finder(self) -> PathFinder:
         return PathFinder(self.paths or [])
 
-    def keys(self) -> NDArray[np.uint64]:
-        """What a saved split knows a sample by: its path in the folder and its box, or its features."""
-        if self.features and (self.paths is None or self.known_by_features):
-            return self.features.identities
+    @property
+    def identifying_features(self) -> FeatureFile | None:
+        """The features, if a saved split knows the samples by them."""
+        return self.features if self.paths is None or self.known_by_features else None
+
+    @cached_property
+    def common_folder(self) -> str:
+        """The folder that all paths start with, as `images/`, or nothing."""
+        start = "" if self.identifying_features else os.path.commonprefix(self._inner_paths)  # noqa: RUF071
+        return start[: start.rfind("/") + 1]
+
+    @cached_property
+    def _inner_paths(self) -> list[str]:
         inside = folded(f"{self.root}/")
-        names = [path.removeprefix(inside) for path in self.finder.folded_paths] or self.classes
+        return [path.removeprefix(inside) for path in self.finder.folded_paths]
+
+    def keys(self, folder: str) -> NDArray[np.uint64]:
+        """What a saved split knows a sample by: its features, or its box and its path.
+
+        The path is the one that it would have with `folder` as the common folder.
+        """
+        if self.identifying_features:
+            return self.identifying_features.identities
+        names = [folder + path.removeprefix(self.common_folder) for path in self._inner_paths] or self.classes
         if self.boxes is not None:
             names = [name + self._box(index) for index, name in enumerate(names)]
         hashes = (
             hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest() for name in names
         )
         return np.frombuffer(b"".join(hashes), "<u8")
+
+    def listing(self, count: int) -> str:
+        """A digest of the classes and domains of the leading rows."""
+        return digest(self.classes[:count], (self.domains or [])[:count])
 
     def listed_identities(self, spelling: Callable[[str], str] = str) -> NDArray[np.uint64] | None:
         """Equal for rows that name the same file and box."""

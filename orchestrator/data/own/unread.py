@@ -11,11 +11,20 @@ from enum import Enum
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from orchestrator.data.own.cells import as_number
-from orchestrator.data.own.glance import DATA_SUFFIXES, JSON_LINES, TEXT, Glance, Row, glance_at
+from orchestrator.data.own.cells import as_number, cells_of
+from orchestrator.data.own.glance import (
+    DATA_SUFFIXES,
+    JSON_LINES,
+    TEXT,
+    Glance,
+    Row,
+    glance_at,
+    glance_at_arrays,
+)
 from orchestrator.data.own.names import as_words
 from orchestrator.data.own.samples import Samples
-from orchestrator.data.own.sheet import SPREADSHEETS
+from orchestrator.data.own.sheet import IGNORE, SPREADSHEETS
+from orchestrator.data.own.stated import might_name_validation, states_sides
 from orchestrator.data.own.words import SPLITS, TEST, TRAIN, VALIDATION, few, name_same_groups, words_in
 from orchestrator.data.settings import SETTINGS, read_settings
 from orchestrator.data.walking import files_near_top, suffix_of
@@ -28,6 +37,8 @@ VECTORS_NAME = re.compile(r"attr|\batts?\b|vector|embed|predicate|semantic|w 2 v
 ROLES_NAME = re.compile(r"\b(un)?seen|(train|val|test|novel).*class|class.*(train|val|test|split)|\broles?\b")
 LABELS_NAME = re.compile(r"label|annot|\bmeta|ground ?truth|target|^train$")
 SPLIT_NAME_WORDS = SPLITS | {"split", "splits", "partition", "partitions"}
+MAX_SIDES = 5  # a column with more values than this is no split, unless its title says nothing else
+SPLIT_TITLE_WORDS = SPLITS | {"split", "partition", "seen", "unseen"}
 LIST_NAME_WORDS = {"idx", "index", "indices", "ids", "loc", "list", "set", "mask", "rows", "files", "images"}
 ROLE_WORDS = SPLITS | {"seen", "unseen", "base", "novel"}
 LABEL_WORDS = {"class", "classes", "label", "labels", "category", "categories", "target", "species"}
@@ -75,19 +86,38 @@ def problems_of_unread(
         return []
     judge = _Judge(samples, classes, folders_confirmed)
     problems = []
+
+    def report(what: str, held: Set[MadeUp], way_out: str) -> None:
+        if kind := next((kind for kind in MadeUp if kind in held and kind in made_up), None):
+            content, remedy = kind.value
+            problems.append(f"{what} {content}. To use it, {remedy}. {way_out}")
+
+    for title, cells in samples.unused_columns.items():
+        way_out = f"To go without it, call it '{IGNORE}{title}'"
+        report(
+            f"{samples.table}: the column {title!r} seems to give",
+            judge.held_by_column(title, cells),
+            way_out,
+        )
+    for entry, array in samples.other_arrays.items():
+        name = entry.partition(":")[2]
+        held = judge.held_by(name, glance_at_arrays({name: array}))
+        if column := cells_of(array, len(samples.classes)):
+            held = judge.held_by_column(name, column) or held - {MadeUp.VECTORS}
+        report(f"{entry} seems to hold", held, way_without(entry, samples))
     for file in sorted(samples.unread, key=lambda file: file.count("/"))[:MAX_FILES]:
         if judge.is_exempt(file):
             continue
         glance = glance_at(samples.root / file)
-        held = judge.held_by(file, glance)
         verdict = "seems to hold" if glance else "cannot be looked into, and might hold"
-        if kind := next((kind for kind in MadeUp if kind in held and kind in made_up), None):
-            what, remedy = kind.value
-            problems.append(
-                f"{file} {verdict} {what}. To use it, {remedy}. To go without it, move it away or "
-                f'write ignore = ["{file}"] in {SETTINGS}'
-            )
+        report(f"{file} {verdict}", judge.held_by(file, glance), way_without(file, samples))
     return problems
+
+
+def way_without(entry: str, samples: Samples) -> str:
+    """How to do without a file, or without an array in the file of features."""
+    removal = "save the features alone" if entry in samples.other_arrays else "move it away"
+    return f'To go without it, {removal} or write ignore = ["{entry}"] in {SETTINGS}'
 
 
 def _name_of(file: str) -> str:
@@ -148,6 +178,20 @@ class _Judge:
         if has_row_a_sample and LABELS_NAME.search(name) and not self._folders_confirmed:
             held.add(MadeUp.LABELS)
         return held
+
+    def held_by_column(self, title: str, cells: list[str]) -> set[MadeUp]:
+        """For one value a sample. Sides that never part a class are roles."""
+        values = {cell.lower() for cell in cells}
+        held = set()
+        if 1 < len(values) <= MAX_SIDES and SPLIT_TITLE_WORDS & _words([title]):
+            held.add(MadeUp.SPLIT)
+        if not states_sides(title, cells):
+            return held
+        classes = self._samples.classes
+        if len(set(zip(classes, cells, strict=True))) > len(set(classes)):
+            tells_unseen = any("unseen" in value for value in values)  # as `test_unseen` does
+            return {MadeUp.SPLIT, MadeUp.UNSEEN} if tells_unseen else {MadeUp.SPLIT}
+        return {MadeUp.UNSEEN, MadeUp.VALIDATION} if might_name_validation(title, cells) else {MadeUp.UNSEEN}
 
     def _unreadable(self, name: str, suffix: str) -> set[MadeUp]:
         """A table that cannot be looked into might hold anything. Other files go by their names."""

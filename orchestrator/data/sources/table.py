@@ -13,6 +13,7 @@ from orchestrator.core.errors import DataError
 from orchestrator.core.store import Store
 from orchestrator.data.dataset import Dataset
 from orchestrator.data.own import words
+from orchestrator.data.own.alignment import problems_of_order
 from orchestrator.data.own.assemble import assemble
 from orchestrator.data.own.boxes import BOX, report_other_forms, take_boxes
 from orchestrator.data.own.cells import UNKNOWN, choices
@@ -23,7 +24,6 @@ from orchestrator.data.own.names import embed_names
 from orchestrator.data.own.samples import Samples
 from orchestrator.data.own.sheet import (
     CLASS,
-    IGNORE,
     InputTable,
     column_key,
     find_table,
@@ -44,8 +44,6 @@ SYNONYMS = {
     for usual, group in {"train": words.TRAIN, "val": words.VALIDATION, "test": words.TEST}.items()
     for word in group
 }
-MAX_SIDES = 5  # a column with more values than this is no split
-SPLIT_TITLE_WORDS = words.SPLITS | {"split", "partition", "seen", "unseen"}
 
 
 def recognises(path: Path) -> bool:
@@ -98,6 +96,7 @@ def _samples(root: Path, sheet: InputTable) -> Samples:
     for title in sheet.columns:
         if meant := difflib.get_close_matches(column_key(title), absent, n=1, cutoff=0.8):
             sheet.problems.append(f"{name}: the column {title!r} is unknown; did you mean {meant[0]!r}?")
+    samples.unused_columns = sheet.columns
     if sheet.columns:
         samples.notes.append(f"Unused columns of {name}: {', '.join(sheet.columns)}.")
 
@@ -139,15 +138,6 @@ def _add_split(samples: Samples, sheet: InputTable) -> None:
         samples.is_test, samples.split_known = sides == TEST, sides != UNKNOWN
         if VALIDATION in sides:
             samples.notes.append("The validation rows joined the training rows, which validation comes from.")
-        return
-    for title, cells in sheet.columns.items():
-        values = {cell.lower() for cell in cells}
-        titled = SPLIT_TITLE_WORDS & set(words.words_in(title))
-        if 1 < len(values) <= MAX_SIDES and (titled or len(values & words.SPLITS) > 1):
-            sheet.problems.append(
-                f"{samples.table}: the column {title!r} seems to give a split, but one would be drawn; "
-                f"write train or test in a column 'split', or call it '{IGNORE}{title}'"
-            )
 
 
 def _add_features(samples: Samples, sheet: InputTable, file: Path) -> None:
@@ -156,10 +146,12 @@ def _add_features(samples: Samples, sheet: InputTable, file: Path) -> None:
     elif not any(_is_file(samples.root, path) for path in samples.paths):
         samples.no_images_because = f"none of the files that {samples.table} lists is there"
     try:
-        samples.features = scan_features(file, samples.classes)
+        samples.features = scan_features(file, len(samples.classes), samples.settings)
     except DataError as error:
         sheet.problems += error.problems
         return
+    names = (cells for title, cells in sheet.columns.items() if column_key(title) in words.PATH_TITLES)
+    sheet.problems += problems_of_order(samples, samples.paths or next(names, None))
     for index in np.flatnonzero(~samples.features.finite):
         sheet.report(int(index), f"its features, {file.name}[{index}], hold NaN or infinity")
 
