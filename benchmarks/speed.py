@@ -21,7 +21,8 @@ from orchestrator.cluster.resources import TRIALS_A_GPU
 from orchestrator.core.records import Run
 from orchestrator.data.images import ImageFiles
 from orchestrator.runner.jobs import PART_ROWS, ExtractJob, Job
-from orchestrator.search.execution import Observer, run_studies
+from orchestrator.search.execution import run_studies
+from orchestrator.search.observer import Observer
 from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.search.resolving import resolve
 from orchestrator.training.device import default_device, describe

@@ -6,7 +6,8 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.core.errors import UserError
-from orchestrator.search.execution import Observer, run_study
+from orchestrator.search.execution import run_study
+from orchestrator.search.observer import Observer
 from orchestrator.search.resolving import draft, resolve
 from tests.toys import Linear, toy_study
 

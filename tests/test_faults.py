@@ -20,7 +20,8 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.result import Result
 from orchestrator.core.store import Store
 from orchestrator.core.study import Method, Study
-from orchestrator.search.execution import Observer, run_studies, run_study
+from orchestrator.search.execution import run_studies, run_study
+from orchestrator.search.observer import Observer
 from orchestrator.search.resolving import resolve
 from orchestrator.serving.model import Model
 from orchestrator.training.stages import EndToEnd, Solved

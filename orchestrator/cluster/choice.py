@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from orchestrator.cluster import ray_internals
-from orchestrator.cluster.compute import Compute, InProcess
+from orchestrator.cluster.compute import Compute
 from orchestrator.cluster.joined import OnCluster, cluster_address
 from orchestrator.cluster.session import OnRay
 from orchestrator.core.errors import UserError
@@ -25,7 +25,7 @@ def choose_compute(
     """Ray's output goes to `log`, if there is one, and a connection to Ray ends with `stack`."""
     _refuse_temporary_workspace(Store(options.workspace))
     if options.local or options.debug:
-        return InProcess(options.workers, debug=options.debug)
+        return Compute(debug=options.debug)
     log = log or Path(os.devnull)
     if address := cluster_address(options.address):
         return OnCluster(address, on_status, stack, log, user_modules)

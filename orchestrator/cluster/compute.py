@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import torch
 
 from orchestrator.cluster.resources import Hardware, Node, Resources
-from orchestrator.core.errors import UserError
 from orchestrator.core.machine import usable_cores
 from orchestrator.core.store import Store
 from orchestrator.runner.debugging import is_under_debugger
@@ -18,21 +17,6 @@ from orchestrator.runner.worker import run_pack
 from orchestrator.training.device import Lane, default_device, threads
 
 T = TypeVar("T")
-
-
-class Compute(Protocol):
-    """A place where jobs run."""
-
-    def hardware(self) -> Hardware: ...
-
-    def check_workspace(self, store: Store, resources: Resources) -> None:
-        """Raise UserError if workers with these resources cannot read and write the workspace."""
-
-    def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
-        """Run `function` once, on a worker with these resources."""
-
-    def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
-        """Run jobs of one kind until none is waiting or running."""
 
 
 def this_machine() -> Node:
@@ -48,25 +32,25 @@ def call_here(function: Callable[[torch.device], T], resources: Resources) -> T:
     return result
 
 
-class InProcess:
-    """No Ray and one process, so that a debugger works."""
+class Compute:
+    """A place where jobs run. This one is this process, so that a debugger works; the others use Ray."""
 
-    def __init__(self, workers: int | None, *, debug: bool) -> None:
+    def __init__(self, *, debug: bool = False) -> None:
         self._debug = debug or is_under_debugger()
-        if workers not in (None, 1):
-            raise UserError(f"--local is one process, so it cannot have --workers {workers}.")
 
     def hardware(self) -> Hardware:
         machine = this_machine()
         return Hardware((Node(machine.cpus, min(machine.gpus, 1)),))
 
     def check_workspace(self, store: Store, resources: Resources) -> None:
-        pass
+        """Raise UserError if workers on other machines cannot read and write the workspace."""
 
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
+        """Run `function` once, on a worker with these resources."""
         return call_here(function, resources)
 
     def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
+        """Run jobs of one kind until none is waiting or running."""
         store, device = scheduler.store, default_device()
         watchdog = Watchdog(store, scheduler.stall_seconds, scheduler.report_stall)
         run = partial(run_pack, store, watchdog=watchdog, on_report=scheduler.report, debug=self._debug)

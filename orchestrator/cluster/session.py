@@ -4,24 +4,18 @@ import os
 import secrets
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
-
-import torch
 
 from orchestrator.cluster import ray_internals
-from orchestrator.cluster.compute import call_here, this_machine
+from orchestrator.cluster.compute import Compute, this_machine
 from orchestrator.cluster.process import environment, interrupts_deferred, output_to
 from orchestrator.cluster.resources import Hardware, Resources
 from orchestrator.core.errors import UserError
-from orchestrator.core.store import Store
 from orchestrator.runner.jobs import JobKind
 from orchestrator.runner.scheduler import Scheduler
-
-T = TypeVar("T")
 
 # glibc would hand a batch's activations back to the kernel, and fault them in again for the next.
 MALLOC_SWITCHES = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
@@ -34,21 +28,16 @@ MAX_SOCKET_BYTES = 103
 SHORT_FOLDER = Path("/tmp")
 
 
-class OnRay:
+class OnRay(Compute):
     """A private Ray. It is imported and started for the first job, so a finished study never waits for it."""
 
     def __init__(self, stack: ExitStack, log: Path, user_modules: Sequence[ModuleType] = ()) -> None:
+        super().__init__()
         self._stack, self._log, self._user_modules = stack, log, user_modules
         self._scratch: Path | None = None
 
     def hardware(self) -> Hardware:
         return Hardware((this_machine(),))
-
-    def check_workspace(self, store: Store, resources: Resources) -> None:
-        pass
-
-    def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
-        return call_here(function, resources)
 
     def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
         scratch = self.start()

@@ -14,7 +14,7 @@ from orchestrator.cluster.pack import Pack, refuse_other_code, result_of_lost_wo
 from orchestrator.cluster.process import environment
 from orchestrator.cluster.process_group import PrivateTorchConfig
 from orchestrator.core.records import Curve
-from orchestrator.runner.jobs import Job, JobResult
+from orchestrator.runner.jobs import Job, JobEnded, JobResult
 from orchestrator.runner.watchdog import Watchdog
 from orchestrator.runner.worker import result_of_error, run_pack
 
@@ -22,10 +22,6 @@ TRAIN_SWITCHES = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",  # how soon Train sees that the workers have ended
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process a trial, whose notices we do not read
 }
-
-
-class StageError(Exception):
-    """A stage's own code failed, and not its peers. Its argument is the JobResult to report."""
 
 
 def run_on_train(pack: Pack, jobs: list[Job], trial_actor: ActorHandle) -> list[JobResult]:
@@ -55,8 +51,8 @@ def run_on_train(pack: Pack, jobs: list[Job], trial_actor: ActorHandle) -> list[
             return trainer.fit().return_value
     except WorkerGroupError as error:
         for failure in error.worker_failures.values():
-            if isinstance(failure, StageError):
-                return [failure.args[0]] * len(jobs)
+            if isinstance(failure, JobEnded):  # by the stage's own code, and not by a lost peer
+                return [failure.result] * len(jobs)
         return [result_of_lost_worker(str(error))] * len(jobs)
 
 
@@ -64,7 +60,7 @@ def _run_in_worker(config: dict[str, Any]) -> list[JobResult]:
     pack: Pack = config["pack"]
     jobs = pack.load_jobs()
     if refusal := refuse_other_code(jobs):
-        raise StageError(refusal)
+        raise JobEnded(refusal)
 
     def send(job: Job, curve: Curve) -> None:
         # Not `ray.train.report`, which makes every worker wait for the controller.
@@ -80,4 +76,4 @@ def _run_in_worker(config: dict[str, Any]) -> list[JobResult]:
     except Exception as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error):  # a peer is gone
             raise
-        raise StageError(result_of_error(error, crowded=len(jobs) > 1)) from None
+        raise JobEnded(result_of_error(error, crowded=len(jobs) > 1)) from None

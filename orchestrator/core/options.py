@@ -114,6 +114,8 @@ class Options:
                 raise unknown(option.name, value, choices)
         if (self.local or self.debug) and self.address:
             raise UserError("--local and --debug run without Ray, so they cannot have an --address.")
+        if (self.local or self.debug) and self.workers not in (None, 1):
+            raise UserError(f"--local is one process, so it cannot have --workers {self.workers}.")
         if self.timeout is not None:
             seconds_of(self.timeout)
 

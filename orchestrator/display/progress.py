@@ -19,7 +19,7 @@ from orchestrator.core.records import Run
 from orchestrator.display.console import plain_console
 from orchestrator.display.summary import duration, print_estimate, show_params
 from orchestrator.runner.jobs import Job
-from orchestrator.search.execution import Observer
+from orchestrator.search.observer import Observer
 from orchestrator.search.plan import Plan, PlanLine
 
 FOLDS_SHOWN = 10

@@ -151,6 +151,7 @@ class JobResult:
         "complete",
         "pruned",
         "failed",
+        "stalled",  # it still runs, but has made no progress for a while
         "lost",  # it may be to blame for a crash, and is tried again alone
         "evicted",  # its node went away
         "needs features",  # it trains on images, and has asked for the backbone's features too
@@ -162,3 +163,11 @@ class JobResult:
     ended: float = 0.0
     hardware: str = ""
     is_lasting: bool = False  # whether the same job would fail again, unlike one that ran out of memory
+
+
+class JobEnded(BaseException):
+    """Ends a job at once, with this result. It is not an Exception, so that a stage cannot swallow it."""
+
+    def __init__(self, result: JobResult) -> None:
+        super().__init__(result)
+        self.result = result

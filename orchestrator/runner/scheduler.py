@@ -17,7 +17,7 @@ from orchestrator.core.records import Curve
 from orchestrator.core.store import StorageError, Store
 from orchestrator.runner.jobs import ExtractJob, Job, JobKind, JobResult, TrainJob
 from orchestrator.runner.keys import Keys
-from orchestrator.runner.watchdog import Stall, forget_stall, read_stall
+from orchestrator.runner.watchdog import forget_stall, read_stall
 from orchestrator.training.checkpoint import saved_progress
 
 MAX_CRASHES = 3  # of a job that ran alone, with no new checkpoint between them, before it counts as failed
@@ -142,13 +142,10 @@ class Scheduler:
         if any(share for _, share in saved):
             self._on_status("Running " + ", ".join(f"{name} ({share:.0%} saved)" for name, share in saved))
 
-    def report_stall(self, key: str, stall: Stall) -> None:
-        if key not in self._stalled:
+    def report_stall(self, key: str, stall: JobResult) -> None:
+        if stall.state == "stalled" and key not in self._stalled:
             self._stalled.add(key)
-            self._on_warning(
-                f"{key} has made no progress for {stall.seconds / 60:.3g} min, and fails after "
-                f"{self.stall_seconds / 60:.3g} (--stall-minutes). It stands here:\n{stall.stack.rstrip()}"
-            )
+            self._on_warning(str(stall.error))
 
     def look_for_stalls(self, running: Sequence[Job]) -> None:
         """Report what workers in other processes have noted."""
@@ -242,8 +239,8 @@ class Scheduler:
         """How a job ended by itself, before its worker did: with its result, or by stalling."""
         if stall := read_stall(self.store, job.key):
             forget_stall(self.store, job.key)
-            if stall.given_up:
-                return JobResult("failed", error=str(stall))
+            if stall.state == "failed":
+                return stall
         return self._stored(job) if isinstance(job, TrainJob) else None
 
     def _may_retry(self, attempts: _Attempts, pack_size: int) -> bool:

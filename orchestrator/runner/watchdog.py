@@ -7,37 +7,25 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from types import FrameType
 
 from orchestrator.core.store import StorageError, Store
+from orchestrator.runner.jobs import JobEnded, JobResult
 from orchestrator.training import heartbeat
 
 SHARE_BEFORE_REPORT = 1 / 12  # of the limit: ten minutes of two hours
 LOOKS_BEFORE_REPORT = 10
 
 
-class Stalled(BaseException):
-    """Not an Exception, so that a stage which retries for ever cannot catch it."""
-
-
-@dataclass(frozen=True)
-class Stall:
-    seconds: float
-    stack: str  # where the job stands
-    given_up: bool
-
-    def __str__(self) -> str:
-        return f"{self.stack}No progress for {self.seconds / 60:.3g} min, which is the --stall-minutes limit."
-
-
 def _file(key: str) -> str:
     return f"progress/{key}.stall.json"
 
 
-def read_stall(store: Store, key: str) -> Stall | None:
-    """What a worker has noted about the job with this key."""
+def read_stall(store: Store, key: str) -> JobResult | None:
+    """What a worker has noted about the job with this key: that it has stalled or, at the limit, failed."""
     noted = store.read_json(_file(key))
-    return noted and Stall(**noted)
+    return noted and JobResult(**noted)
 
 
 def forget_stall(store: Store, key: str) -> None:
@@ -47,16 +35,16 @@ def forget_stall(store: Store, key: str) -> None:
 class Watchdog:
     """Watches the job whose turn it is, from another thread. A step or a batch of images is progress.
 
-    In the driver, a stall goes to `report` and at the limit raises Stalled in the job. A worker has no
-    `report`: it notes the stall in the workspace and at the limit exits, which also ends a hung library call.
+    In the driver, a stall goes to `report` and at the limit ends the job. A worker has no `report`: it notes
+    the stall in the workspace and at the limit exits, which also ends a hung library call.
     """
 
     def __init__(
-        self, store: Store, limit: float, report: Callable[[str, Stall], None] | None = None
+        self, store: Store, limit: float, report: Callable[[str, JobResult], None] | None = None
     ) -> None:
         self._store, self._limit, self._report = store, limit, report
         self._key: str | None = None
-        self._fatal: Stall | None = None
+        self._fatal: JobResult | None = None
 
     @contextmanager
     def turn(self, key: str) -> Iterator[None]:
@@ -83,7 +71,7 @@ class Watchdog:
     def _interrupt(self, *_: object) -> None:
         stall, self._fatal = self._fatal, None
         if stall and self._key:
-            raise Stalled(str(stall))
+            raise JobEnded(stall)
 
     def _watch(self, thread: int, stop: threading.Event, interrupts: bool) -> None:
         patience = self._limit * SHARE_BEFORE_REPORT
@@ -101,19 +89,30 @@ class Watchdog:
                 noted = None
             if key is None or idle < patience or (noted and idle < self._limit):
                 continue
-            stall = Stall(idle, "".join(traceback.format_stack(frame, limit=6)), idle >= self._limit)
+            stall = self._describe(key, idle, frame)
             if not (noted and self._report):
                 self._note(key, stall)
             noted = key
-            if stall.given_up and self._report is None:
+            if stall.state == "failed" and self._report is None:
                 os._exit(1)
-            if stall.given_up and interrupts:
+            if stall.state == "failed" and interrupts:
                 self._fatal = stall
                 signal.pthread_kill(thread, signal.SIGURG)
         if noted:
             self._forget(noted)
 
-    def _note(self, key: str, stall: Stall) -> None:
+    def _describe(self, key: str, idle: float, frame: FrameType) -> JobResult:
+        stack, minutes = "".join(traceback.format_stack(frame, limit=6)), f"{idle / 60:.3g} min"
+        if idle >= self._limit:
+            error = f"{stack}No progress for {minutes}, which is the --stall-minutes limit."
+            return JobResult("failed", error=error)
+        warning = (
+            f"{key} has made no progress for {minutes}, and fails after {self._limit / 60:.3g} "
+            f"(--stall-minutes). It stands here:\n{stack.rstrip()}"
+        )
+        return JobResult("stalled", error=warning)
+
+    def _note(self, key: str, stall: JobResult) -> None:
         if self._report:
             self._report(key, stall)
             return

@@ -33,9 +33,9 @@ from orchestrator.core.store import StorageError, Store
 from orchestrator.data.arrays import array_file
 from orchestrator.runner import inputs
 from orchestrator.runner.feature_cache import load_features, rows_of
-from orchestrator.runner.jobs import ExtractJob, Job, JobKind, JobResult, TrainJob
+from orchestrator.runner.jobs import ExtractJob, Job, JobEnded, JobKind, JobResult, TrainJob
 from orchestrator.runner.keys import FEATURES
-from orchestrator.runner.watchdog import Stalled, Watchdog
+from orchestrator.runner.watchdog import Watchdog
 from orchestrator.training.checkpoint import Checkpoint, serialise
 from orchestrator.training.device import Lane, describe, reseed
 from orchestrator.training.exhibits import real_sample, training_sample
@@ -65,10 +65,6 @@ Steps = Generator[None, None, JobResult]
 _cached_network = lru_cache(1)(inputs.load_network)
 
 
-class _FeaturesNeeded(Exception):
-    """Few stages on images read the features as well, so these are extracted only once one asks."""
-
-
 def run_pack(
     store: Store,
     jobs: Sequence[Job],
@@ -94,8 +90,10 @@ def run_pack(
                     continue
                 except StopIteration as stop:
                     result = stop.value
-                except Stalled as stall:
-                    result = JobResult("failed", error=str(stall))
+                except JobEnded as end:
+                    if world_size() > 1:  # the others might go on, and wait for this one for ever
+                        raise
+                    result = end.result
                 except Exception as error:
                     if _ends_the_pack(error, debug):
                         raise
@@ -110,10 +108,8 @@ def run_pack(
 
 
 def _ends_the_pack(error: Exception, debug: bool) -> bool:
-    if isinstance(error, BdbQuit):  # the user has left the debugger
+    if debug or isinstance(error, BdbQuit):  # which means that the user has left the debugger
         return True
-    if debug:
-        return not isinstance(error, _FeaturesNeeded)
     # Peers would wait for ever on a worker that gave up alone, and a CUDA fault spoils the whole process.
     # All the workers of a trial diverge together.
     return isinstance(error, torch.AcceleratorError) or (world_size() > 1 and not isinstance(error, Diverged))
@@ -133,8 +129,6 @@ def result_of_error(error: Exception, *, crowded: bool) -> JobResult:
     """Of a job that raised this. If it was `crowded` into a pack, the others may be the cause."""
     if isinstance(error, StorageError):
         return JobResult("fatal", error=str(error))
-    if isinstance(error, _FeaturesNeeded):
-        return JobResult("needs features")
     if isinstance(error, Diverged):
         return JobResult("failed", error=f"Diverged: {error}", is_lasting=True)
     text = "".join(traceback.format_exception(error))
@@ -170,8 +164,9 @@ def _network(store: Store, job: TrainJob, device: torch.device) -> nn.Module:
 
 def _training_features(store: Store, job: TrainJob, device: torch.device) -> torch.Tensor:
     features = job.chain[-1].features
+    # Few stages on images read the features as well, so these are extracted only once one asks.
     if job.kind is JobKind.IMAGES and not all(find_artifact(store, part) for part in features.parts):
-        raise _FeaturesNeeded
+        raise JobEnded(JobResult("needs features"))
     return load_features(store, features, job.split, "train", device)
 
 

@@ -3,7 +3,6 @@
 import math
 import sys
 import time
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -12,39 +11,18 @@ from orchestrator.cluster.compute import Compute
 from orchestrator.core.code.identity import Code, running
 from orchestrator.core.code.modules import user_modules
 from orchestrator.core.errors import SweepFailed, UserError
-from orchestrator.core.lease import Lease
 from orchestrator.core.options import seconds_of
-from orchestrator.core.records import FoldResult, Run
 from orchestrator.core.result import Result
-from orchestrator.core.sample_paths import save_paths
-from orchestrator.core.standing import record_result, standing_results
 from orchestrator.core.store import slug
-from orchestrator.data.folds import fold_names
 from orchestrator.runner.jobs import Job, JobKind
 from orchestrator.runner.scheduler import Scheduler
-from orchestrator.search.fold import search_fold
+from orchestrator.search.observer import Observer
 from orchestrator.search.plan import Plan, make_plans
 from orchestrator.search.resolved import ResolvedStudy
-from orchestrator.search.scoring import Scoring
-from orchestrator.search.summaries import fold_facts, header, larger_budget_notes, result_of
-from orchestrator.tracking.tracker import Tracker
+from orchestrator.search.study import search_study
+from orchestrator.search.waiting import resume_all
 
 MAX_CPU_SECONDS = 2 * 3600  # of training on images without a GPU, unless the user says yes
-
-
-class Observer:
-    """Hears how a sweep goes. This one passes warnings on to Python, and says nothing else."""
-
-    def planned(self, plans: Sequence[Plan]) -> None: ...
-
-    def status(self, text: str) -> None: ...
-
-    def job_ended(self, job: Job) -> None: ...
-
-    def run_ended(self, study: str, run: Run) -> None: ...
-
-    def warn(self, text: str) -> None:
-        warnings.warn(text, stacklevel=1)
 
 
 def plan_studies(studies: Sequence[ResolvedStudy]) -> list[Plan]:
@@ -75,11 +53,12 @@ def run_studies(studies: Sequence[ResolvedStudy], observer: Observer) -> list[Re
         if any(plan.has_jobs for plan in plans):
             compute.check_workspace(store, resources[JobKind.FEATURES])
 
+        results: dict[int, Result | SweepFailed] = {}
+
         def advance(ended: Sequence[Job] = ()) -> None:
             for job in ended:
                 observer.job_ended(job)
-            for search in searches:
-                search.advance()
+            results.update(resume_all(searches))
 
         scheduler = Scheduler(
             store,
@@ -89,13 +68,16 @@ def run_studies(studies: Sequence[ResolvedStudy], observer: Observer) -> list[Re
             on_finished=advance,
             stall_seconds=options.stall_minutes * 60,
         )
-        searches = [_StudySearch(study, scheduler, observer, leases, deadline) for study in studies]
-        while any(search.result is None for search in searches):
+        searches = {
+            place: search_study(study, scheduler, observer, leases, deadline)
+            for place, study in enumerate(studies)
+        }
+        while searches:
             advance()
             # The two kinds take turns, since Tune's idle actors would hold the cores that Train needs.
             if kind := next(filter(scheduler.waiting, JobKind), None):
                 compute.drain(scheduler, kind, resources[kind])
-        return [search.result for search in searches if search.result]
+        return [results[place] for place in range(len(studies))]
 
 
 def _codes(studies: Sequence[ResolvedStudy]) -> list[Code]:
@@ -121,72 +103,3 @@ def _refuse_hours_on_a_cpu(plans: Sequence[Plan], *, yes: bool) -> None:
             f"Training on images would take about {seconds / 3600:,.0f} hours without a GPU. "
             "Add --frozen to keep the backbone fixed, or --yes to go ahead."
         )
-
-
-class _StudySearch:
-    """The folds of one study. Its lease and its tracker end with `stack`."""
-
-    def __init__(
-        self,
-        study: ResolvedStudy,
-        scheduler: Scheduler,
-        observer: Observer,
-        stack: ExitStack,
-        deadline: float,
-    ) -> None:
-        self._study, self._observer, folder = study, observer, study.folder
-        self._lease = stack.enter_context(Lease(folder).held())
-        folder.write("study", header(study, folder.read("study")))
-        save_paths(study.store, study.data["fingerprint"], study.dataset.paths)
-        for fold in study.folds:
-            # Budgets that have to be worked out from the runs are stored before this sweep adds to them.
-            if earlier := standing_results(folder, fold.name):
-                folder.save_fold_results(fold.name, earlier)
-            folder.save_fold(fold.name, fold_facts(study, fold))
-        self._tracker = stack.enter_context(
-            Tracker(folder, [fold.name for fold in study.folds], observer.warn)
-        )
-        self._notes: list[str] = []
-        self._searching = {
-            fold.name: search_fold(
-                Scoring(study, fold, scheduler, self._on_run), deadline, self._notes.append
-            )
-            for fold in study.folds
-        }
-        self._results: dict[str, FoldResult] = {}
-        self._failures: list[SweepFailed] = []
-        self.result: Result | SweepFailed | None = None
-
-    def advance(self) -> None:
-        """Let each fold go on until it has to wait for a job."""
-        for name, search in list(self._searching.items()):
-            try:
-                next(search)
-                continue
-            except StopIteration as end:
-                self._results[name] = end.value
-                self._tracker.finish_fold(name, record_result(self._study.folder, name, end.value))
-            except SweepFailed as failure:
-                self._failures.append(failure)
-            del self._searching[name]
-        if not self._searching and self.result is None:
-            self.result = self._failures[0] if self._failures else self._finish()
-
-    def _finish(self) -> Result:
-        study = self._study
-        folds = {fold.name: self._results[fold.name] for fold in study.folds}
-        standing = {
-            name: results[0]
-            for name in fold_names(study.dataset)
-            if (results := standing_results(study.folder, name))
-        }
-        study.folder.write("result", result_of(study, standing).model_dump())
-        result = result_of(study, folds)
-        result.notes += self._notes + larger_budget_notes(folds, standing)
-        return result
-
-    def _on_run(self, run: Run) -> None:
-        self._lease.check()
-        self._tracker.log(run)
-        if run.state != "running":
-            self._observer.run_ended(self._study.name, run)

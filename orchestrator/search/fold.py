@@ -13,8 +13,9 @@ from orchestrator.core.study import Params
 from orchestrator.runner.jobs import JobResult, TrainJob
 from orchestrator.search.export import forget_damaged_sources, has_model, save_model
 from orchestrator.search.sampling import grid_of
-from orchestrator.search.scoring import Scoring, Waiting
+from orchestrator.search.scoring import Scoring
 from orchestrator.search.trials import RoundSearch
+from orchestrator.search.waiting import Waiting
 
 
 def search_fold(scoring: Scoring, deadline: float, on_note: Callable[[str], None]) -> Waiting[FoldResult]:

@@ -1,9 +1,8 @@
 """From a job's result to the record of a trial or a final seed."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TypeVar
 
 from orchestrator.core.artifacts import find_artifact, open_artifact
 from orchestrator.core.metrics import Metrics, Predictions, best_threshold, evaluate
@@ -15,10 +14,6 @@ from orchestrator.data.folds import Fold, Split
 from orchestrator.runner.jobs import Job, JobResult, ResolvedStage, TrainJob
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.search.resolved import ResolvedStudy
-
-T = TypeVar("T")
-# A function that yields whenever it has to wait for a job, and is resumed each time that one has ended.
-Waiting = Generator[None, None, T]
 
 
 class Scoring:

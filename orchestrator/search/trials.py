@@ -14,7 +14,8 @@ from orchestrator.search.pruning import Pruner
 from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.search.rounds import ResolvedRound
 from orchestrator.search.sampling import Sampler, known_results
-from orchestrator.search.scoring import Scoring, Waiting
+from orchestrator.search.scoring import Scoring
+from orchestrator.search.waiting import Waiting
 
 FAILURES_BEFORE_STOPPING = 3  # at least; a round stops once its whole first window has failed
 
