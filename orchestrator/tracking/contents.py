@@ -14,6 +14,8 @@ from typing import Any
 from orchestrator.core.metrics import Metrics, interval, mean_metrics
 from orchestrator.core.records import FoldResult, Run, StudyFolder
 
+Header = Mapping[str, Any]
+
 PARENT = "mlflow.parentRunId"
 # MLflow has no status for a pruned trial, and KILLED looks like a failure.
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
@@ -54,116 +56,124 @@ def param_text(value: object) -> str:
     return text[:MAX_PARAM_LENGTH]
 
 
-class StudyContents:
-    """Makes the contents of the runs of one version of a study."""
+def read_header(folder: StudyFolder) -> Header:
+    """The study's stored header, with its version and what is known of each fold."""
+    header = folder.read("study")
+    defaults = {"started": header["created"]}  # release 0.1.0 did not store when a fold started
+    return {
+        **header,
+        "version": folder.version,
+        "tags": {**header["tags"], "study.version": folder.version},
+        "fold_facts": {facts["name"]: {**defaults, **facts} for facts in folder.folds()},
+    }
 
-    def __init__(self, folder: StudyFolder) -> None:
-        self._folder, self.header = folder, folder.read("study")
-        defaults = {"started": self.header["created"]}  # release 0.1.0 did not store when a fold started
-        self._folds = {facts["name"]: {**defaults, **facts} for facts in folder.folds()}
-        self._tags = {**self.header["tags"], "study.version": folder.version}
 
-    def of_run(self, run: Run, parent_id: str) -> RunContents:
-        """A trial or a final seed."""
-        is_final, threshold = run.kind == "final", self.header["threshold"]
-        stages = {*run.artifacts, *map(_stage, run.params)}
-        settings = {**run.settings, "seed" if is_final else "trial": run.number}
-        chosen = list(run.params)
-        if threshold:
-            # A training trial is ranked at its best threshold, and not at the one in its settings.
-            settings[threshold] = NO_VALUE if run.threshold is None else run.threshold
-            stages.add(_stage(threshold))
-            chosen.append(threshold)
-        params = self._params(settings, stages)
-        if threshold and run.state == "running":  # params cannot change, so the threshold waits for the end
-            waiting = mlflow_key(threshold), mlflow_key(threshold.partition(".")[2])
-            params = {key: value for key, value in params.items() if key not in waiting}
-        curves: dict[str, dict[int, float]] = {}
-        for stage, curve in run.curves.items():
-            for report in curve:
-                for key, value in report.items():
-                    if key != "step":
-                        curves.setdefault(mlflow_key(f"{stage}/{key}"), {})[int(report["step"])] = value
-        tags = {"kind": run.kind, "round": run.round, "series": run.series, "state": run.state}
-        tags |= {**run.provenance, PARENT: parent_id}
-        return RunContents(
-            record=run.path,
-            name=self._name(run),
-            started=milliseconds(run.started),
-            tags=_as_tags({**self._fold_tags(run.fold), **tags, "error": run.error or None}),
-            scores=NO_SCORES | _prefixed("test" if is_final else "val", run.metrics),
-            params=params,
-            chosen=[mlflow_key(path) for path in chosen],
-            curves=curves,
-        )
+def run_contents(header: Header, run: Run, parent_id: str) -> RunContents:
+    """A trial or a final seed."""
+    is_final, threshold = run.kind == "final", header["threshold"]
+    stages = {*run.artifacts, *map(_stage, run.params)}
+    settings = {**run.settings, "seed" if is_final else "trial": run.number}
+    chosen = list(run.params)
+    if threshold:
+        # A training trial is ranked at its best threshold, and not at the one in its settings.
+        settings[threshold] = NO_VALUE if run.threshold is None else run.threshold
+        stages.add(_stage(threshold))
+        chosen.append(threshold)
+    params = _params(header, settings, stages)
+    if threshold and run.state == "running":  # params cannot change, so the threshold waits for the end
+        waiting = mlflow_key(threshold), mlflow_key(threshold.partition(".")[2])
+        params = {key: value for key, value in params.items() if key not in waiting}
+    curves: dict[str, dict[int, float]] = {}
+    for stage, curve in run.curves.items():
+        for report in curve:
+            for key, value in report.items():
+                if key != "step":
+                    curves.setdefault(mlflow_key(f"{stage}/{key}"), {})[int(report["step"])] = value
+    tags = {"kind": run.kind, "round": run.round, "series": run.series, "state": run.state}
+    tags |= {**run.provenance, PARENT: parent_id}
+    return RunContents(
+        record=run.path,
+        name=_name(header, run),
+        started=milliseconds(run.started),
+        tags=_as_tags({**_fold_tags(header, run.fold), **tags, "error": run.error or None}),
+        scores=NO_SCORES | _prefixed("test" if is_final else "val", run.metrics),
+        params=params,
+        chosen=[mlflow_key(path) for path in chosen],
+        curves=curves,
+    )
 
-    def of_fold(self, fold: str, result: FoldResult | None = None) -> RunContents:
-        """The parent of a fold's runs. With a `result` it has the winning settings and their scores."""
-        facts, tags = self._folds[fold], {**self._fold_tags(fold), "kind": "fold"}
-        scores, params = NO_SCORES, {}
-        if result:
-            tags |= {"series": result.series, **_prefixed("chosen", result.params, ".")}
-            scores = _test_scores(result.test, result.interval, len(result.seeds))
-            scores |= _prefixed("val", result.val)
-            settings = {**facts["origin"]["settings"], **result.params}
-            params = self._params(settings, set(map(_stage, settings)))
-        return RunContents(
-            record=f"fold:{fold}",
-            name=f"{fold} · {self._folder.version[:6]}",
-            started=milliseconds(facts["started"]),
-            tags=_as_tags(tags),
-            scores=scores,
-            params=params,
-            chosen=[mlflow_key(path) for path in self.header["searched"]],
-        )
 
-    def of_mean(self, results: Mapping[str, FoldResult]) -> RunContents:
-        """The mean over these folds, on the seeds that all have. Each fold chose its own settings."""
-        folds = [self._folds[fold] for fold in results]
-        seeds = [mean_metrics(seed) for seed in zip(*(each.seeds for each in results.values()), strict=False)]
-        test = mean_metrics(seeds)
-        intervals = {name: interval([seed[name] for seed in seeds]) for name in test}
-        settings = {**folds[0]["origin"]["settings"], **dict.fromkeys(self.header["searched"], NO_VALUE)}
-        for path in {path for result in results.values() for path in result.params}:
-            values = [result.params.get(path) for result in results.values()]
-            if any(value != values[0] for value in values):  # a replay gives each fold settings of its own
-                settings[path] = NO_VALUE
-        return RunContents(
-            record="mean",
-            name=f"mean · {self._folder.version[:6]}",
-            started=milliseconds(max(facts["started"] for facts in folds)),
-            tags=_as_tags({**self._tags, "kind": "mean", "folds": ", ".join(results)}),
-            scores={**_test_scores(test, intervals, len(seeds)), "folds": len(folds)},
-            params=self._params(settings, set(map(_stage, settings))),
-        )
+def fold_contents(header: Header, fold: str, result: FoldResult | None = None) -> RunContents:
+    """The parent of a fold's runs. With a `result` it has the winning settings and their scores."""
+    facts, tags = header["fold_facts"][fold], {**_fold_tags(header, fold), "kind": "fold"}
+    scores, params = NO_SCORES, {}
+    if result:
+        tags |= {"series": result.series, **_prefixed("chosen", result.params, ".")}
+        scores = _test_scores(result.test, result.interval, len(result.seeds))
+        scores |= _prefixed("val", result.val)
+        settings = {**facts["origin"]["settings"], **result.params}
+        params = _params(header, settings, set(map(_stage, settings)))
+    return RunContents(
+        record=f"fold:{fold}",
+        name=f"{fold} · {header['version'][:6]}",
+        started=milliseconds(facts["started"]),
+        tags=_as_tags(tags),
+        scores=scores,
+        params=params,
+        chosen=[mlflow_key(path) for path in header["searched"]],
+    )
 
-    def _name(self, run: Run) -> str:
-        """What tells a run from its neighbours comes first, as the UI cuts long names."""
-        name = f"{'seed' if run.kind == 'final' else run.round} {run.number}"
-        if run.state == "pruned":
-            name += PRUNED_MARK
-        return f"{name} · {run.fold}" if len(self.header["folds"]) > 1 else name
 
-    def _fold_tags(self, fold: str) -> dict[str, Any]:
-        choice = {key: self._folds[fold][key] for key in ("selection", "validation_domain")}
-        return {**self._tags, "fold": fold, **choice}
+def mean_contents(header: Header, results: Mapping[str, FoldResult]) -> RunContents:
+    """The mean over these folds, on the seeds that all have. Each fold chose its own settings."""
+    folds = [header["fold_facts"][fold] for fold in results]
+    seeds = [mean_metrics(seed) for seed in zip(*(each.seeds for each in results.values()), strict=False)]
+    test = mean_metrics(seeds)
+    intervals = {name: interval([seed[name] for seed in seeds]) for name in test}
+    settings = {**folds[0]["origin"]["settings"], **dict.fromkeys(header["searched"], NO_VALUE)}
+    for path in {path for result in results.values() for path in result.params}:
+        values = [result.params.get(path) for result in results.values()]
+        if any(value != values[0] for value in values):  # a replay gives each fold settings of its own
+            settings[path] = NO_VALUE
+    return RunContents(
+        record="mean",
+        name=f"mean · {header['version'][:6]}",
+        started=milliseconds(max(facts["started"] for facts in folds)),
+        tags=_as_tags({**header["tags"], "kind": "mean", "folds": ", ".join(results)}),
+        scores={**_test_scores(test, intervals, len(seeds)), "folds": len(folds)},
+        params=_params(header, settings, set(map(_stage, settings))),
+    )
 
-    def _params(self, settings: Mapping[str, Any], stages: Collection[str]) -> dict[str, str]:
-        """Every field as stage.field, and the searched ones and the papers' symbols also by their own name.
 
-        `stages` are those that ran. Where two have a field of one name, the later one gives it.
-        """
-        params = {"trial": NO_VALUE, "seed": NO_VALUE, **settings}
-        for path, value in settings.items():
-            stage, _, name = path.partition(".")
-            is_searched = path in self.header["searched"]
-            if is_searched and stage not in stages:
-                params[path] = NO_VALUE
-            if is_searched or not name.isascii():
-                params.setdefault(name, NO_VALUE)
-                if stage in stages and value is not None:
-                    params[name] = value
-        return {mlflow_key(key): param_text(value) for key, value in params.items()}
+def _name(header: Header, run: Run) -> str:
+    """What tells a run from its neighbours comes first, as the UI cuts long names."""
+    name = f"{'seed' if run.kind == 'final' else run.round} {run.number}"
+    if run.state == "pruned":
+        name += PRUNED_MARK
+    return f"{name} · {run.fold}" if len(header["folds"]) > 1 else name
+
+
+def _fold_tags(header: Header, fold: str) -> dict[str, Any]:
+    choice = {key: header["fold_facts"][fold][key] for key in ("selection", "validation_domain")}
+    return {**header["tags"], "fold": fold, **choice}
+
+
+def _params(header: Header, settings: Mapping[str, Any], stages: Collection[str]) -> dict[str, str]:
+    """Every field as stage.field, and the searched ones and the papers' symbols also by their own name.
+
+    `stages` are those that ran. Where two have a field of one name, the later one gives it.
+    """
+    params = {"trial": NO_VALUE, "seed": NO_VALUE, **settings}
+    for path, value in settings.items():
+        stage, _, name = path.partition(".")
+        is_searched = path in header["searched"]
+        if is_searched and stage not in stages:
+            params[path] = NO_VALUE
+        if is_searched or not name.isascii():
+            params.setdefault(name, NO_VALUE)
+            if stage in stages and value is not None:
+                params[name] = value
+    return {mlflow_key(key): param_text(value) for key, value in params.items()}
 
 
 def _stage(path: str) -> str:

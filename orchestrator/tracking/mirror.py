@@ -10,7 +10,16 @@ from orchestrator.core.records import FoldResult, Run, StudyFolder
 from orchestrator.core.standing import rounds_behind, standing_results
 from orchestrator.tracking.address import DATABASE, artifact_location, sqlite_uri
 from orchestrator.tracking.attachments import attach
-from orchestrator.tracking.contents import PARENT, STATUS, RunContents, StudyContents, milliseconds
+from orchestrator.tracking.contents import (
+    PARENT,
+    STATUS,
+    RunContents,
+    fold_contents,
+    mean_contents,
+    milliseconds,
+    read_header,
+    run_contents,
+)
 from orchestrator.tracking.database import ready_database
 from orchestrator.tracking.library import MlflowClient, ViewType
 from orchestrator.tracking.logged_run import LoggedRun
@@ -23,7 +32,7 @@ WINNER_MARK = "★ "
 
 class Mirror:
     def __init__(self, folder: StudyFolder, uri: str, warn: Callable[[str], None]) -> None:
-        self._folder, self._contents = folder, StudyContents(folder)
+        self._folder, self._header = folder, read_header(folder)
         home = folder.store.local_folder
         is_own_database = uri == sqlite_uri(home / DATABASE)
         # Processes that open a new database together crash in its migration.
@@ -71,7 +80,7 @@ class Mirror:
             if is_running and known.status != "FAILED":
                 return  # it may turn out to be cached, and then there is nothing to change
             has_run_again = is_running or known.ended != ended
-        contents = self._contents.of_run(run, self._fold_run(run.fold).id)
+        contents = run_contents(self._header, run, self._fold_run(run.fold).id)
         logged = self._run_for(contents, replace=has_run_again)
         if not logged.is_deleted:
             logged.update(contents, None if is_running else ended)
@@ -82,14 +91,14 @@ class Mirror:
             parent.set_status("RUNNING")
 
     def log_without_result(self, fold: str) -> None:
-        self._summarise(self._contents.of_fold(fold))
+        self._summarise(fold_contents(self._header, fold))
 
     def log_result(self, fold: str, result: FoldResult, *, is_finished: bool = True) -> None:
         """Put the result on the fold's run, mark the runs that led to it, and update the mean over folds.
 
         A fold that is not finished has the result of an earlier sweep, and keeps its status.
         """
-        parent = self._summarise(self._contents.of_fold(fold, result))
+        parent = self._summarise(fold_contents(self._header, fold, result))
         if not parent.is_deleted:
             children = [run for run in self._shown() if run.tags.get("fold") == fold and run is not parent]
             winners = {each.winner.path for each in rounds_behind(self._folder, fold, result).values()}
@@ -116,17 +125,20 @@ class Mirror:
         return [run for run in self._runs.values() if not run.is_deleted]
 
     def _fold_run(self, fold: str) -> LoggedRun:
-        return self._runs.get(f"fold:{fold}") or self._summarise(self._contents.of_fold(fold))
+        return self._runs.get(f"fold:{fold}") or self._summarise(fold_contents(self._header, fold))
 
     def _log_mean(self) -> None:
-        folds = self._contents.header["folds"]
+        folds = self._header["folds"]
         results = {fold: found[0] for fold in folds if (found := standing_results(self._folder, fold))}
-        if len(results) > 1 and not (mean := self._summarise(self._contents.of_mean(results))).is_deleted:
+        if (
+            len(results) > 1
+            and not (mean := self._summarise(mean_contents(self._header, results))).is_deleted
+        ):
             mean.set_status("FINISHED", _last_end(mean, self._shown()))
 
     def _summarise(self, contents: RunContents) -> LoggedRun:
         """Write the run of a fold or of the mean, with its data set."""
-        run, header = self._run_for(contents), self._contents.header
+        run, header = self._run_for(contents), self._header
         if not run.is_deleted:
             run.update(contents)
             run.set_dataset(header["tags"]["dataset"], header["tags"]["data.fingerprint"], header["layout"])
