@@ -10,6 +10,8 @@ from orchestrator.core.store import Store
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Or tests that run side by side would starve each other's workers.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -14,8 +14,8 @@ def test_a_worker_keeps_the_folds_that_it_has_room_for(tmp_path, monkeypatch, me
     data = write_features(tmp_path / "data", domains="abcd")
     design = resolve(Sweep(toy_study(), data, workspace=tmp_path / "runs"))
     keys = [design.keys.split_key(fold.final) for fold in design.folds]
-    for key, source in design.keys.sources.items():
-        write_artifact(design.store, key, source.files())
+    for key, (_, files) in design.keys.inputs.items():
+        write_artifact(design.store, key, files())
     read, calls = feature_cache._read, []
     monkeypatch.setattr(feature_cache, "_read", lambda *arguments: calls.append(1) or read(*arguments))
     monkeypatch.setattr(feature_cache, "_memory", lambda _: memory)

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from orchestrator import Sweep
 from orchestrator.cluster import compute
-from orchestrator.cluster.resources import Hardware, Node, Resources
+from orchestrator.cluster.resources import Node
 from orchestrator.core.artifacts import BACKBONE_WEIGHTS, open_artifact
 from orchestrator.core.errors import UserError
 from orchestrator.core.records import StudyFolder
@@ -56,20 +56,6 @@ def test_hours_of_images_without_a_gpu_need_a_yes(workspace, monkeypatch):
 def test_workers_that_can_never_be_had_are_refused_at_once(workspace):
     with pytest.raises(UserError, match="--workers 9999 needs 9999"):
         Sweep("dsen_demo", workers=9999, workspace=workspace).run()
-
-
-@pytest.mark.parametrize(
-    ("nodes", "workers", "side_by_side", "resources"),
-    [
-        ([Node(2, 0)], None, 2, Resources(1, 2, 0, 1)),
-        ([Node(2, 0)], 2, 2, Resources(2, 1, 0, 1)),
-        ([Node(3, 0), Node(3, 0)], 3, 2, Resources(3, 1, 0, 2)),
-        ([Node(4, 0), Node(32, 8)], None, 2, Resources(4, 4, 1, 2)),
-        ([Node(4, 0), Node(32, 8)], None, 10, Resources(1, 4, 1, 8)),
-    ],
-)
-def test_the_default_workers_suit_the_hardware(nodes, workers, side_by_side, resources):
-    assert Hardware(tuple(nodes)).for_images(workers, side_by_side) == resources
 
 
 def test_two_workers_under_ray_train_match_one(new_workspace):

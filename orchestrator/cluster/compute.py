@@ -26,10 +26,7 @@ def this_machine() -> Node:
 def call_here(function: Callable[[torch.device], T], resources: Resources) -> T:
     device = default_device()
     with threads(max(resources.cpus, 1)), torch.random.fork_rng([]), Lane(device).active():
-        result = function(device)
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-    return result
+        return function(device)
 
 
 class Compute:
@@ -46,7 +43,7 @@ class Compute:
         """Raise UserError if workers on other machines cannot read and write the workspace."""
 
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
-        """Run `function` once, on a worker with these resources."""
+        """Run `function` once in each worker of these resources, and give the first one's result."""
         return call_here(function, resources)
 
     def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:

@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 import torch
 
 from orchestrator.cluster import ray_internals
-from orchestrator.cluster.compute import call_here
 from orchestrator.cluster.resources import Hardware, Node, Resources, autoscaled_workers
 from orchestrator.cluster.session import MALLOC_SWITCHES, OnRay
+from orchestrator.cluster.tasks import call_on_ray, options_to_reserve, options_to_run_on, submit, wait_for
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import StorageError, Store, redact
 
@@ -24,7 +24,6 @@ T = TypeVar("T")
 
 LAUNCH_CONFIG = "~/ray_bootstrap_config.yaml"  # which `ray up` leaves on the head
 SECONDS_TO_CONNECT = 10
-SECONDS_OF_SILENCE = 30
 
 
 def cluster_address(given: str | None) -> str | None:
@@ -79,7 +78,9 @@ class OnCluster(OnRay):
 
         nodes = [node for node in ray.nodes() if node["Alive"]]
         heads = [node for node in nodes if ray_internals.HEAD_RESOURCE in node["Resources"]]
-        workers = autoscaled_workers(self._wait(self._submit(_launch_config, **_options_to_run_on(heads[0]))))
+        task = submit(_launch_config, **options_to_run_on(heads[0]["NodeID"]))
+        workers = autoscaled_workers(wait_for(task, self._on_status))
+        self._may_grow = bool(workers)
         return Hardware(
             (*(Node.having(node["Resources"]) for node in (heads if workers else nodes)), *workers)
         )
@@ -88,40 +89,18 @@ class OnCluster(OnRay):
         import ray
 
         name, kind = f"probes/{uuid.uuid4().hex}", "GPU" if resources.gpus else "CPU"
-        places = [
-            _options_to_run_on(node) for node in ray.nodes() if node["Alive"] and node["Resources"].get(kind)
-        ]
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(kind)]
+        places = [options_to_run_on(node["NodeID"]) for node in nodes]
         store.write(name, b"")
         try:
             look = partial(_check_access, store, name)
-            for task in [self._submit(look, **place) for place in places or [_options_to_reserve(resources)]]:
-                self._wait(task)
+            for task in [submit(look, **place) for place in places or [options_to_reserve(resources)]]:
+                wait_for(task, self._on_status)
         finally:
             store.delete(name)
 
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
-        return self._wait(
-            self._submit(partial(call_here, function, resources), **_options_to_reserve(resources))
-        )
-
-    def _submit(self, function: Callable[[], object], **options: Any) -> Any:
-        import ray
-
-        return ray.remote(_call_pickled).options(**options).remote(ray.cloudpickle.dumps(function))
-
-    def _wait(self, task: Any) -> Any:
-        import ray
-
-        if not ray.wait([task], timeout=SECONDS_OF_SILENCE)[0]:
-            self._on_status("Waiting for a worker; `ray status` shows those that are starting")
-        try:
-            return ray.get(task)
-        except ray.exceptions.RayTaskError as error:
-            if isinstance(error.cause, UserError):
-                raise error.cause from None
-            raise
-        except ray.exceptions.RaySystemError as error:
-            raise UserError(f"A node of the cluster cannot run this project: {error}") from None
+        return call_on_ray(function, resources, self.start(), self._on_status)
 
     def _connect(self) -> None:
         """Join the cluster until the stack closes. A connection that the user has made stays as it is."""
@@ -152,23 +131,6 @@ def _host_and_port(address: str) -> tuple[str, int]:
             f"--address takes HOST:PORT of a cluster's head, auto or local, not {redact(address)}."
         )
     return host.strip("[]"), int(port)
-
-
-def _options_to_reserve(resources: Resources) -> dict[str, Any]:
-    return {"num_cpus": resources.cpus, "num_gpus": resources.gpus}
-
-
-def _options_to_run_on(node: dict[str, Any]) -> dict[str, Any]:
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    # Soft, since the node may be pre-empted at this very moment.
-    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)}
-
-
-def _call_pickled(function: bytes) -> object:
-    from orchestrator.cluster.pack import unpickle
-
-    return unpickle(function)()
 
 
 def _launch_config() -> dict[str, Any]:

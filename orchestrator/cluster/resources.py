@@ -1,14 +1,15 @@
 """Dividing the hardware among jobs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from orchestrator.core.errors import UserError
 
 TRIALS_A_GPU = 8
 MAX_CPUS_A_GPU = 8
-MAX_DEFAULT_WORKERS = 4  # past this, the papers' batches are too small a share to pay for the traffic
+SECONDS_TO_PLACE = 20  # after which a job's resources count as not to be had
+WORKERS_TO_TRY = (2, 4)  # with more, the papers' batches are too small a share to pay for the traffic
 
 
 def _counted(number: int, noun: str) -> str:
@@ -44,12 +45,29 @@ class Resources:
     gpus: int
     slots: int
     pack: int = 1
+    on_one_node: bool = False  # whether a job's several workers must be on the same machine
 
     def __str__(self) -> str:
-        unit = "GPU" if self.gpus else f"{self.cpus}-core worker"
-        each = f"{self.workers} x {unit}" if self.workers > 1 else f"one {unit}"
         packs = f", in packs of up to {self.pack}" if self.pack > 1 else ""
-        return f"{self.slots} at once, each on {each}{packs}"
+        return f"{self.slots} at once, each on {self.of_one_job}{packs}"
+
+    @property
+    def of_one_job(self) -> str:
+        unit = "GPU" if self.gpus else f"{self.cpus}-core worker"
+        if self.workers == 1:
+            return f"one {unit}"
+        return f"{self.workers} x {unit}" + (" of one node" if self.on_one_node else "")
+
+    def reduced_to(self, free: Node) -> Self:
+        """Less for a job that could not be placed, given all that is `free`. With nothing free, no change."""
+        units = free.gpus if self.gpus else free.cpus
+        if not units:
+            return self
+        workers = min(self.workers, units)
+        cpus = min(self.cpus, free.cpus // workers)
+        if (workers, cpus) == (self.workers, self.cpus):  # there is enough, but spread over the nodes
+            workers, cpus = max(workers // 2, 1), min(max(cpus // 2, 1), cpus)
+        return replace(self, workers=workers, cpus=cpus)
 
 
 @dataclass(frozen=True)
@@ -80,15 +98,15 @@ class Hardware:
             raise UserError("The cluster has no cores to run on.")
         return Resources(1, 1, 0, self.cpus)
 
-    def for_images(self, workers: int | None, side_by_side: int) -> Resources:
-        """By default trials run side by side, and only the GPUs that this would leave idle join them."""
+    def for_images(self, workers: int) -> Resources:
+        """GPU workers span nodes only if no node has so many GPUs."""
         available, unit = (self.gpus, "GPUs") if self.gpus else (self.cpus, "cores")
-        if workers is None:
-            workers = min(max(self.gpus // side_by_side, 1), MAX_DEFAULT_WORKERS)
         if workers > available:
             raise UserError(f"--workers {workers} needs {workers} {unit}, and there can be only {available}.")
         if self.gpus:
-            return Resources(workers, self._cpus_a_gpu(), 1, self.gpus // workers)
+            within_nodes = sum(node.gpus // workers for node in self.nodes)
+            slots = within_nodes or self.gpus // workers
+            return Resources(workers, self._cpus_a_gpu(), 1, slots, on_one_node=within_nodes > 0)
 
         def room(cpus: int) -> int:
             return sum(node.cpus // cpus for node in self.nodes)
@@ -97,3 +115,8 @@ class Hardware:
             each for each in range(1, max(node.cpus for node in self.nodes) + 1) if room(each) >= workers
         )
         return Resources(workers, cpus, 0, room(cpus) // workers)
+
+    def with_idle_gpus(self, jobs_at_once: int) -> list[Resources]:
+        """The ways to give a job several GPUs of one node, without making any of so many jobs wait."""
+        ways = [self.for_images(workers) for workers in WORKERS_TO_TRY if workers <= self.gpus]
+        return [each for each in ways if each.on_one_node and each.slots >= jobs_at_once]

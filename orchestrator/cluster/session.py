@@ -4,18 +4,24 @@ import os
 import secrets
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
+
+import torch
 
 from orchestrator.cluster import ray_internals
 from orchestrator.cluster.compute import Compute, this_machine
 from orchestrator.cluster.process import environment, interrupts_deferred, output_to
 from orchestrator.cluster.resources import Hardware, Resources
+from orchestrator.cluster.tasks import call_on_ray
 from orchestrator.core.errors import UserError
 from orchestrator.runner.jobs import JobKind
 from orchestrator.runner.scheduler import Scheduler
+
+T = TypeVar("T")
 
 # glibc would hand a batch's activations back to the kernel, and fault them in again for the next.
 MALLOC_SWITCHES = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
@@ -35,15 +41,22 @@ class OnRay(Compute):
         super().__init__()
         self._stack, self._log, self._user_modules = stack, log, user_modules
         self._scratch: Path | None = None
+        self._may_grow = False  # whether an autoscaler adds nodes on demand
 
     def hardware(self) -> Hardware:
         return Hardware((this_machine(),))
+
+    def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
+        """On a CPU, this process can stand in for one worker. A GPU would stay partly taken once it had."""
+        if resources.workers == 1 and not resources.gpus:
+            return super().call(function, resources)
+        return call_on_ray(function, resources, self.start(), on_status=lambda _: None)
 
     def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
         scratch = self.start()
         from orchestrator.cluster.tune import run_on_tune
 
-        run_on_tune(scheduler, kind, resources, scratch)
+        run_on_tune(scheduler, kind, resources, scratch, may_grow=self._may_grow)
 
     def start(self) -> Path:
         """Connect, once. Gives a folder for the files of Tune and Train, which nothing reads again."""

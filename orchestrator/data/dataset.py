@@ -2,26 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
 from orchestrator.core.hashing import digest
-
-if TYPE_CHECKING:
-    from orchestrator.data.saved_splits import SavedSplit
-
-
-class Role(IntEnum):
-    """What a class is for. Final runs train on TRAIN and VAL classes; TEST classes are the unseen ones."""
-
-    TRAIN = 0
-    VAL = 1
-    TEST = 2
+from orchestrator.data.saved_splits import SavedSplit
 
 
 @dataclass(frozen=True)
@@ -69,7 +58,7 @@ class OwnFiles:
     companions: tuple[Path, ...]  # the files of the features and the settings
     drew_roles: bool
     drew_test_list: bool
-    split: "SavedSplit | None"  # to be saved, where anything was drawn
+    split: SavedSplit | None  # to be saved, where anything was drawn
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError, unknown
 from orchestrator.core.hashing import derive_seed, digest
-from orchestrator.data.dataset import Dataset, Role
+from orchestrator.data.dataset import Dataset
+from orchestrator.data.roles import Role
 
 STANDARD_FOLD = "standard"
 SEEN_VALIDATION_SHARE = 5  # one sample in five

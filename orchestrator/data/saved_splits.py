@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from orchestrator.core.artifacts import make_key
 from orchestrator.core.hashing import digest
 from orchestrator.core.store import MARKER, StorageError, Store, slug
-from orchestrator.data.dataset import Role
+from orchestrator.data.roles import Role
 
 FOLDER = "splits"
 

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from orchestrator.core.errors import DataError
-from orchestrator.data.dataset import Dataset, Role
+from orchestrator.data.dataset import Dataset
 from orchestrator.data.folds import fold_names, make_folds
+from orchestrator.data.roles import Role
 
 
 def check(dataset: Dataset) -> None:

@@ -19,8 +19,9 @@ from orchestrator.core.records import Run
 from orchestrator.display.console import plain_console
 from orchestrator.display.summary import duration, print_estimate, show_params
 from orchestrator.runner.jobs import Job
+from orchestrator.search.counting import PlanLine
 from orchestrator.search.observer import Observer
-from orchestrator.search.plan import Plan, PlanLine
+from orchestrator.search.plan import Plan
 
 FOLDS_SHOWN = 10
 

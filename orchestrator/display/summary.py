@@ -41,6 +41,10 @@ def print_estimate(console: Console, plan: Plan) -> None:
     if not plan.has_jobs:
         console.print("Nothing is left to train.")
         return
+    for name, error in plan.untimed.items():
+        console.print(f"There is no estimate, since timing {name} on made-up data failed ({error}).")
+    if plan.untimed:
+        return
     if not plan.is_timed:
         console.print(f"{sum(plan.jobs.values())} jobs to run in this process; --plan estimates their time.")
         return
@@ -75,8 +79,9 @@ def print_plans(plans: Sequence[Plan], *, as_json: bool, many: bool = False) -> 
         _print_plan(console, plan)
     if many:
         disk = decimal(sum(plan.disk for plan in plans))
+        total = "In all, for the stages that were timed" if any(plan.untimed for plan in plans) else "In all"
         console.print(
-            f"\nIn all: {duration(sum(plan.seconds for plan in plans))}, {disk} of disk.", style="bold"
+            f"\n{total}: {duration(sum(plan.seconds for plan in plans))}, {disk} of disk.", style="bold"
         )
 
 

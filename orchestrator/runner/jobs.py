@@ -154,6 +154,7 @@ class JobResult:
         "stalled",  # it still runs, but has made no progress for a while
         "lost",  # it may be to blame for a crash, and is tried again alone
         "evicted",  # its node went away
+        "no workers",  # the cluster had no room for them
         "needs features",  # it trains on images, and has asked for the backbone's features too
         "fatal",  # the whole sweep cannot go on
     ]

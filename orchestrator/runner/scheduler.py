@@ -49,7 +49,7 @@ class Scheduler:
         stall_seconds: float = STALL_MINUTES * 60,
     ) -> None:
         self.store, self.stall_seconds, self._keys = store, stall_seconds, keys
-        self._on_status, self._on_warning, self._on_finished = on_status, on_warning, on_finished
+        self.on_status, self.on_warning, self._on_finished = on_status, on_warning, on_finished
         self._queues: dict[JobKind, list[_Attempts]] = {kind: [] for kind in JobKind}
         self._active: dict[str, _Attempts] = {}  # queued or running, by key
         self._results: dict[Hashable, JobResult] = {}  # by request
@@ -107,7 +107,7 @@ class Scheduler:
             queue.remove(attempts)
             self.report(attempts.job, [])
         if pack:
-            self._on_status(f"Running {pack[0].job.name}")
+            self.on_status(f"Running {pack[0].job.name}")
         return [attempts.job for attempts in pack]
 
     def report(self, job: Job, curve: Curve) -> None:
@@ -124,7 +124,8 @@ class Scheduler:
             if result.state in ("lost", "evicted", "needs features"):
                 result = self._left_behind(job) or result
             attempts = self._active[job.key]
-            if result.state == "evicted" or (result.state == "lost" and self._may_retry(attempts, len(pack))):
+            is_blameless = result.state in ("evicted", "no workers")
+            if is_blameless or (result.state == "lost" and self._may_retry(attempts, len(pack))):
                 self._queues[job.kind].insert(0, attempts)
                 continue
             del self._active[job.key]
@@ -140,12 +141,12 @@ class Scheduler:
     def show_progress(self, running: Sequence[Job]) -> None:
         saved = [(job.name, saved_progress(self.store, job.key)) for job in running]
         if any(share for _, share in saved):
-            self._on_status("Running " + ", ".join(f"{name} ({share:.0%} saved)" for name, share in saved))
+            self.on_status("Running " + ", ".join(f"{name} ({share:.0%} saved)" for name, share in saved))
 
     def report_stall(self, key: str, stall: JobResult) -> None:
         if stall.state == "stalled" and key not in self._stalled:
             self._stalled.add(key)
-            self._on_warning(str(stall.error))
+            self.on_warning(str(stall.error))
 
     def look_for_stalls(self, running: Sequence[Job]) -> None:
         """Report what workers in other processes have noted."""
@@ -222,7 +223,7 @@ class Scheduler:
 
     def _write_input(self, key: str) -> SweepFailed | None:
         title, files = next(keys.inputs[key] for keys in self._keys if key in keys.inputs)
-        self._on_status(title)
+        self.on_status(title)
         try:
             write_artifact(self.store, key, files())
         except StorageError:

@@ -97,9 +97,16 @@ def _compute(
 
 
 def _refuse_hours_on_a_cpu(plans: Sequence[Plan], *, yes: bool) -> None:
-    seconds, on_images = sum(plan.seconds for plan in plans), any(plan.image_jobs for plan in plans)
-    if on_images and not plans[0].hardware.gpus and seconds > MAX_CPU_SECONDS and not yes:
-        raise UserError(
-            f"Training on images would take about {seconds / 3600:,.0f} hours without a GPU. "
-            "Add --frozen to keep the backbone fixed, or --yes to go ahead."
-        )
+    on_images = [plan for plan in plans if plan.image_jobs]
+    if yes or not on_images or plans[0].hardware.gpus:
+        return
+    advice = "Add --frozen to keep the backbone fixed, or --yes to go ahead."
+    if (seconds := sum(plan.seconds for plan in plans)) > MAX_CPU_SECONDS:
+        hours = f"{seconds / 3600:,.0f} hours"
+        raise UserError(f"Training on images would take about {hours} without a GPU. {advice}")
+    for plan in on_images:
+        for name in plan.untimed.keys() & plan.image_stages:
+            raise UserError(
+                f"Training on images may take days without a GPU, and timing {name} of {plan.study} on "
+                f"made-up data failed ({plan.untimed[name]}). {advice}"
+            )

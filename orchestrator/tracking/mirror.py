@@ -130,10 +130,10 @@ class Mirror:
     def _log_mean(self) -> None:
         folds = self._header["folds"]
         results = {fold: found[0] for fold in folds if (found := standing_results(self._folder, fold))}
-        if (
-            len(results) > 1
-            and not (mean := self._summarise(mean_contents(self._header, results))).is_deleted
-        ):
+        if len(results) < 2:
+            return
+        mean = self._summarise(mean_contents(self._header, results))
+        if not mean.is_deleted:
             mean.set_status("FINISHED", _last_end(mean, self._shown()))
 
     def _summarise(self, contents: RunContents) -> LoggedRun:

@@ -123,7 +123,7 @@ def test_the_autoscalers_cap_counts_and_a_cpu_head_takes_no_share():
     }
     workers = autoscaled_workers({"max_workers": 3, "available_node_types": kinds})
     assert workers == [Node(48, 4), Node(4, 1), Node(4, 1)]
-    assert Hardware((Node(2, 0), *workers)).for_images(2, side_by_side=1) == Resources(2, 4, 1, slots=3)
+    assert Hardware((Node(2, 0), *workers)).for_images(2) == Resources(2, 4, 1, 2, on_one_node=True)
 
 
 def test_a_cluster_is_joined_unasked_only_on_a_launched_head(tmp_path, monkeypatch):

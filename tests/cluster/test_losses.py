@@ -39,3 +39,11 @@ def test_what_a_pack_finished_before_it_died_is_not_run_again(toy_data, workspac
     monkeypatch.setattr(compute, "run_pack", dying)
     result = Sweep(toy_study(), data=toy_data, workspace=workspace, local=True).run()
     assert (result.trials["failed"], len(ran), len(set(ran))) == (0, 6, 6)
+
+
+@pytest.mark.slow
+def test_a_trial_that_kills_its_worker_fails_with_the_reason_that_ray_gives(machine):
+    sweep = machine.sweep("--frozen", "--trials", "2", "--set", "fit.fault=crash")
+    assert sweep.result()["trials"] == {"complete": 1, "failed": 1, "pruned": 0}
+    (record,) = machine.workspace.glob("studies/*/*/runs/*/fit-*/1.told.json")
+    assert "its worker process has died" in record.read_text()

@@ -9,8 +9,8 @@ import pytest
 from matplotlib.ft2font import FT2Font
 
 from orchestrator.core.errors import DataError
-from orchestrator.data.dataset import Role
 from orchestrator.data.folds import make_folds
+from orchestrator.data.roles import Role
 from orchestrator.data.sources import demo, lettering
 
 

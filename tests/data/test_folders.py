@@ -8,9 +8,9 @@ from PIL import Image
 
 from orchestrator.core.errors import DataError, UserError
 from orchestrator.core.store import Store
-from orchestrator.data.dataset import Role
 from orchestrator.data.folds import make_folds
 from orchestrator.data.own import assemble
+from orchestrator.data.roles import Role
 from orchestrator.data.sources import folders, open_dataset
 from tests.data.benchmark_files import picture
 

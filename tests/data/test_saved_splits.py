@@ -7,8 +7,8 @@ from orchestrator import prepare
 from orchestrator.core.artifacts import make_key, write_artifact
 from orchestrator.core.errors import DataError, UserError
 from orchestrator.core.store import Store
-from orchestrator.data.dataset import Role
 from orchestrator.data.opening import DatasetCache
+from orchestrator.data.roles import Role
 from orchestrator.data.sources import open_dataset
 from tests.data.benchmark_files import contents_of, picture
 

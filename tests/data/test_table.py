@@ -16,9 +16,9 @@ from PIL import Image
 from orchestrator.core.errors import MAX_LISTED_PROBLEMS, DataError, UserError
 from orchestrator.core.hashing import digest
 from orchestrator.data import limits
-from orchestrator.data.dataset import Role
 from orchestrator.data.folds import make_folds
 from orchestrator.data.own.samples import Samples
+from orchestrator.data.roles import Role
 from orchestrator.data.sources import table
 
 CLASSES = """class,role,size,wings

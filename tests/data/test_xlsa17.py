@@ -11,8 +11,8 @@ from PIL import Image
 
 from orchestrator.core.errors import DataError, UserError
 from orchestrator.core.hashing import digest
-from orchestrator.data.dataset import Role
 from orchestrator.data.folds import make_folds
+from orchestrator.data.roles import Role
 from orchestrator.data.sources import open_dataset, published
 from tests.data.benchmark_files import CLASSES, cells, column, picture, write_xlsa17
 

@@ -19,6 +19,7 @@ from models.baselines.sezsl import SEZSL, Objectives, divergence
 from models.baselines.sync import SYNC
 from models.dsen import Heads
 from models.dsen.supervised import Supervised
+from orchestrator.core.space import contains
 from orchestrator.core.study import Situation
 from orchestrator.training.recipe import Batch, total_loss
 from search_spaces import best, gzsl
@@ -76,7 +77,8 @@ def test_empty_classes_twin_vectors_and_dead_features_leave_the_scores_finite(st
 def test_the_defaults_lie_in_the_search_space(name):
     study = getattr(best if name == "best" else gzsl, name)(Situation())
     settings = study.method.settings()
-    assert [path for path, values in study.rounds[0].space.items() if settings[path] not in values] == []
+    space = study.rounds[0].space
+    assert [path for path, values in space.items() if not contains(values, settings[path])] == []
 
 
 @pytest.mark.parametrize("space", ["features", "attributes"])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError, UserError
 from orchestrator.core.store import Store
-from orchestrator.data.dataset import Dataset, OwnFiles, Role
+from orchestrator.data.dataset import Dataset, OwnFiles
 from orchestrator.data.own import checks
 from orchestrator.data.own.alignment import unread_arrays
 from orchestrator.data.own.attributes import doubtful_columns, role_columns
@@ -19,6 +19,7 @@ from orchestrator.data.own.names import embed_names, text_model
 from orchestrator.data.own.samples import Samples
 from orchestrator.data.own.sheet import find_table
 from orchestrator.data.own.unread import MadeUp, note_on_unread, problems_of_unread
+from orchestrator.data.roles import Role
 from orchestrator.data.saved_splits import SavedSplit, Side, find_split, has_split, sides_by_row
 from orchestrator.data.settings import SETTINGS
 

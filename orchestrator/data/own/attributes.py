@@ -5,11 +5,11 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.data.dataset import Role
 from orchestrator.data.own.cells import as_number
 from orchestrator.data.own.sheet import IGNORE, column_key
 from orchestrator.data.own.stated import might_name_validation, states_sides
 from orchestrator.data.own.words import words_in
+from orchestrator.data.roles import Role
 
 DECLARED = "attribute:"  # before a title, it makes the column an attribute whatever it looks like
 REMARK_TITLES = frozenset({"note", "remark", "comment", "description"})

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import MAX_LISTED_PROBLEMS, DataError
-from orchestrator.data.dataset import Role
 from orchestrator.data.duplicates import on_both_sides
 from orchestrator.data.own.classes import ClassTable
 from orchestrator.data.own.samples import Samples
+from orchestrator.data.roles import Role
 
 
 def unlisted_classes(samples: Samples, table: ClassTable, file: str) -> list[str]:

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError
-from orchestrator.data.dataset import Role
 from orchestrator.data.own.attributes import attribute_name, is_aside
 from orchestrator.data.own.cells import choices, numbers
 from orchestrator.data.own.sheet import InputTable, read_sheet
 from orchestrator.data.own.words import CLASS_TITLES
+from orchestrator.data.roles import Role
 
 ROLES = {
     "train": Role.TRAIN,

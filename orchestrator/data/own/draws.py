@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.hashing import derive_seed
-from orchestrator.data.dataset import Role
+from orchestrator.data.roles import Role
 from orchestrator.data.saved_splits import Side
 
 SHARE = 5  # one in five, of classes and of samples

@@ -9,9 +9,10 @@ import numpy as np
 
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import writing
-from orchestrator.data.dataset import Dataset, OwnFiles, Role
+from orchestrator.data.dataset import Dataset, OwnFiles
 from orchestrator.data.own.boxes import BOX
 from orchestrator.data.own.sheet import tables_named
+from orchestrator.data.roles import Role
 
 
 def write_tables(dataset: Dataset, folder: Path) -> list[Path]:

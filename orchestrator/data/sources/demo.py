@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from orchestrator.core.hashing import derive_seed, digest
-from orchestrator.data.dataset import Dataset, Role
+from orchestrator.data.dataset import Dataset
+from orchestrator.data.roles import Role
 from orchestrator.data.sources import lettering
 
 CODE_POINTS = range(0xC0, 0x180)  # Latin-1 and Latin Extended-A, which all four fonts cover

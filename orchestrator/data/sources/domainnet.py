@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError
-from orchestrator.data.dataset import Dataset, Role
+from orchestrator.data.dataset import Dataset
 from orchestrator.data.images import ImageFiles
 from orchestrator.data.limits import MAX_TABLE_BYTES
 from orchestrator.data.own.glance import DATA_SUFFIXES
 from orchestrator.data.own.sheet import tables_named
 from orchestrator.data.own.unread import note_on_unread
+from orchestrator.data.roles import Role
 from orchestrator.data.settings import read_settings
 from orchestrator.data.sources import published
 from orchestrator.data.sources.vectors import unit_rows

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from orchestrator.data.dataset import Dataset, Role
+from orchestrator.data.dataset import Dataset
+from orchestrator.data.roles import Role
 
 
 class Counts(NamedTuple):

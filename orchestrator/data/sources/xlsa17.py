@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError
 from orchestrator.core.hashing import derive_seed, digest
-from orchestrator.data.dataset import Dataset, Role
+from orchestrator.data.dataset import Dataset
 from orchestrator.data.own.glance import DATA_SUFFIXES
 from orchestrator.data.own.unread import note_on_unread
+from orchestrator.data.roles import Role
 from orchestrator.data.settings import read_settings
 from orchestrator.data.sources import published
 from orchestrator.data.sources.matlab import MatFile

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import DataError
-from orchestrator.data.dataset import Dataset, Role
+from orchestrator.data.dataset import Dataset
 from orchestrator.data.images import ImageFiles
+from orchestrator.data.roles import Role
 from orchestrator.data.settings import read_settings
 
 # Where images may lie, below the set's folder or one of the three above it. `prepare` uses the first.
