@@ -62,6 +62,6 @@ def test_the_fast_path_learns_what_plain_float32_does(hardware, case, new_worksp
     monkeypatch.setattr("orchestrator.cluster.resources.TRIALS_A_GPU", 1)
     plain = Sweep(f"{name}_demo", set=settings, workspace=new_workspace("plain"), **options).run()
     assert plain.test["ZSL"] > 25  # chance is 5
-    noise = max((plain.interval["ZSL"] or 0) / 2, 5)  # about two standard errors over three seeds
+    noise = max((plain.seed_interval["ZSL"] or 0) / 2, 5)  # about two standard errors over three seeds
     assert fast.test["ZSL"] == pytest.approx(plain.test["ZSL"], abs=noise)
     assert losses(fast) == pytest.approx(losses(plain), rel=0.1, abs=0.05)

@@ -27,7 +27,7 @@ def harmonic_mean(u: float, s: float) -> float:
     return 2 * u * s / (u + s) if u + s else 0.0
 
 
-def _weights(labels: NDArray[np.int64], group: NDArray[np.bool_]) -> NDArray[np.float64]:
+def sample_weights(labels: NDArray[np.int64], group: NDArray[np.bool_]) -> NDArray[np.float64]:
     """Each sample's share in the mean per-class accuracy of `group`, over the classes that have samples."""
     counts = np.bincount(labels)
     return group * 100 / (counts[labels] * max(len(np.unique(labels[group])), 1))
@@ -36,12 +36,12 @@ def _weights(labels: NDArray[np.int64], group: NDArray[np.bool_]) -> NDArray[np.
 def evaluate(predictions: Predictions, labels: NDArray[np.int64], n_seen: int, threshold: float) -> Metrics:
     """Labels from `n_seen` on are unseen. Without seen samples there is only ZSL."""
     is_seen = labels < n_seen
-    unseen_weights = _weights(labels, ~is_seen)
+    unseen_weights = sample_weights(labels, ~is_seen)
     zsl = float(unseen_weights[predictions.unseen == labels].sum())
     if not is_seen.any():
         return {"ZSL": zsl}
     correct = predictions.answers(threshold) == labels
-    u, s = float(unseen_weights[correct].sum()), float(_weights(labels, is_seen)[correct].sum())
+    u, s = float(unseen_weights[correct].sum()), float(sample_weights(labels, is_seen)[correct].sum())
     return {"U": u, "S": s, "H": harmonic_mean(u, s), "ZSL": zsl}
 
 
@@ -57,7 +57,7 @@ def threshold_curve(
     gain = (predictions.unseen == labels).astype(float) - right_above
 
     def accuracy(members: NDArray[np.bool_]) -> NDArray[np.float64]:
-        weights = _weights(labels, members)
+        weights = sample_weights(labels, members)
         steps = np.bincount(group, weights * gain)
         return np.maximum(weights[right_above].sum() + np.concatenate([[0], np.cumsum(steps)]), 0)
 
@@ -83,12 +83,3 @@ def best_threshold(
 def mean_metrics(runs: Sequence[Metrics]) -> Metrics:
     """The mean of each metric that every run has."""
     return {key: statistics.fmean(run[key] for run in runs) for key in runs[0] if all(key in r for r in runs)}
-
-
-def interval(values: Sequence[float]) -> float | None:
-    """Half the width of the mean's 95% Student t interval. One value has none."""
-    from scipy.special import stdtrit
-
-    if len(values) < 2:
-        return None
-    return float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / len(values) ** 0.5

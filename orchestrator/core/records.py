@@ -8,11 +8,13 @@ from pydantic import BaseModel, Field
 
 from orchestrator.core.budget import Budget, State
 from orchestrator.core.hashing import digest
-from orchestrator.core.metrics import Metrics
+from orchestrator.core.metrics import Metrics, mean_metrics
 from orchestrator.core.ranges import from_first_release
 from orchestrator.core.store import Store, slug
+from orchestrator.core.uncertainty import Estimate, Sampling
 
 Curve = list[dict[str, float]]  # an entry a report: "step", losses, and in a search the validation metrics
+Widths = dict[str, float | None]
 
 
 class Run(BaseModel):
@@ -69,7 +71,9 @@ class FoldResult(BaseModel):
     params: dict[str, Any]
     val: Metrics
     test: Metrics
-    interval: dict[str, float | None]  # half the width of each test mean's 95% t interval over the seeds
+    interval: Widths  # half the width of each test mean's 95% interval, over seeds and test samples
+    seed_interval: Widths = {}  # the same over the seeds alone
+    sampling: dict[str, Sampling] = {}  # release 0.1.0 stored none; `standing_results` works it out
     seeds: list[Metrics]
     selection: str
     validation_domain: str | None
@@ -77,6 +81,27 @@ class FoldResult(BaseModel):
     model: str  # the first seed's model folder: not the best one, which would be a choice on test data
     models: list[str]
     budget: Budget = Budget()  # release 0.1.0 stored none; `standing_results` works it out
+
+
+def estimates(folds: Sequence[FoldResult]) -> dict[str, Estimate]:
+    """Each test score's mean over these folds, on the seeds that all of them have."""
+    by_seed = [mean_metrics(seed) for seed in zip(*(fold.seeds for fold in folds), strict=False)]
+    found = {}
+    for metric in mean_metrics(by_seed):
+        parts = [fold.sampling[metric] for fold in folds if metric in fold.sampling]
+        sampling = Sampling.of_mean(parts) if len(parts) == len(folds) else None
+        found[metric] = Estimate([seed[metric] for seed in by_seed], sampling)
+    return found
+
+
+def scores_with_intervals(folds: Sequence[FoldResult]) -> dict[str, Any]:
+    """The `test`, `interval` and `seed_interval` of a result over these folds."""
+    found = estimates(folds)
+    return {
+        "test": {metric: each.mean for metric, each in found.items()},
+        "interval": {metric: each.half_width() for metric, each in found.items()},
+        "seed_interval": {metric: each.seed_half_width for metric, each in found.items()},
+    }
 
 
 class Origin(BaseModel):

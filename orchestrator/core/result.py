@@ -7,7 +7,7 @@ from pydantic import BaseModel, PrivateAttr
 from orchestrator.core.budget import State
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.metrics import Metrics
-from orchestrator.core.records import FoldResult, Origin, Run, StudyFolder, round_names
+from orchestrator.core.records import FoldResult, Origin, Run, StudyFolder, Widths, round_names
 from orchestrator.core.standing import RoundTrials, rounds_behind
 from orchestrator.core.store import Store
 
@@ -21,7 +21,8 @@ class Result(BaseModel):
 
     study: str
     test: Metrics
-    interval: dict[str, float | None]
+    interval: Widths  # half the width of each mean's 95% interval, over seeds and test samples
+    seed_interval: Widths = {}  # the same over the seeds alone
     folds: dict[str, FoldResult]
     trials: dict[State, int]  # of every round and fold: the sum of the next two
     training_trials: dict[State, int] = {}

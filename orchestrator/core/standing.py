@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.core.budget import Budget, Trials
-from orchestrator.core.metrics import Metrics, interval, mean_metrics
+from orchestrator.core.metrics import Metrics, mean_metrics
 from orchestrator.core.records import (
     FoldResult,
     Run,
@@ -19,16 +19,17 @@ from orchestrator.core.records import (
     shared_stages,
     winner,
 )
+from orchestrator.core.tested import with_intervals
 
 Params = dict[str, Any]
 
 
 def standing_results(folder: StudyFolder, fold: str) -> list[FoldResult]:
-    """The results that stand, the largest budget first. Each has its budget, whichever release wrote it."""
+    """The results that stand, the largest budget first. Each is complete, whichever release wrote it."""
     stored = folder.fold_results(fold)
     if stored and "budget" not in stored[0].model_fields_set:
-        return _uncovered(_recover(folder, fold, stored[0]))
-    return stored
+        stored = _uncovered(_recover(folder, fold, stored[0]))
+    return [result if result.sampling else with_intervals(folder, fold, result) for result in stored]
 
 
 def record_result(folder: StudyFolder, fold: str, result: FoldResult) -> FoldResult:
@@ -118,7 +119,7 @@ def _recover(folder: StudyFolder, fold: str, latest: FoldResult) -> list[FoldRes
                         params={**fixed, **runs[0].params},
                         val=search.val,
                         test=mean_metrics(scores),
-                        interval={key: interval([seed[key] for seed in scores]) for key in scores[0]},
+                        interval={},
                         seeds=scores,
                         selection=latest.selection,
                         validation_domain=latest.validation_domain,

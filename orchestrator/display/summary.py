@@ -16,6 +16,7 @@ from orchestrator.core.result import Result
 from orchestrator.display.console import plain_console
 from orchestrator.search.plan import Plan
 
+SPREAD = "mean of n seeds ± 95% interval over seeds and test samples"
 COLUMNS = {"U": "U", "S": "S", "H": "H", "ZSL": "ZSL", "H_plain": "H, no offset"}
 
 
@@ -113,7 +114,7 @@ def print_result(console: Console, result: Result) -> None:
         rows.append(("mean", result.seeds, result.test, result.interval))
     table = scores_table("fold", rows)
     variant = f" ({result.variant} variant)" if result.variant else ""
-    spread = "mean of n seeds ± 95% interval" if result.seeds > 1 else "one seed, so no interval"
+    spread = SPREAD if result.seeds > 1 else "one seed ± 95% interval over test samples"
     console.print(f"\n{result.study}{variant}: test scores in percent, {spread}", style="bold")
     console.print(table)
     if any(result.training_trials.values()):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
+from orchestrator.core import uncertainty
 from orchestrator.core.budget import Budget
-from orchestrator.core.metrics import interval
 
 Part = Literal["text", "ours", "missing", "quoted", "gap"]
 MISSING = "—"
@@ -25,7 +25,11 @@ class Estimate:
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate | None":
-        return cls(statistics.fmean(values), len(values), interval(values)) if values else None
+        return (
+            cls(statistics.fmean(values), len(values), uncertainty.Estimate(values, None).seed_half_width)
+            if values
+            else None
+        )
 
     def show(self, *, signed: bool = False) -> str:
         spread = "" if self.half is None else f" ± {self.half:.1f}"

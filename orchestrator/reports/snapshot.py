@@ -7,11 +7,12 @@ from typing import Any
 
 from orchestrator.core.errors import UserError
 from orchestrator.core.lease import Lease
-from orchestrator.core.records import FoldResult, Run, StudyFolder, round_names, shared_stages
+from orchestrator.core.records import FoldResult, Run, StudyFolder, estimates, round_names
 from orchestrator.core.standing import standing_results
-from orchestrator.reports.tested import Tested
+from orchestrator.core.tested import ORACLE, Tested, measure, plain_threshold_of, tested_seeds
+from orchestrator.core.uncertainty import Estimate, Measurement
 
-ORACLE, AREA = "H_oracle", "area"
+AREA = "area"
 
 
 class StoredStudy:
@@ -182,17 +183,14 @@ class StoredStudy:
     @property
     def shared_stages(self) -> list[str]:
         """The trained stages of which a fold's seeds used one result."""
-        return list(dict.fromkeys(stage for runs in self.finals.values() for stage in shared_stages(runs)))
+        budgets = [result.budget for result in self.results.values() if result.budget.seeds > 1]
+        return list(dict.fromkeys(stage for budget in budgets for stage in budget.shared_by_seeds))
 
     @cached_property
     def tested(self) -> dict[str, list[Tested]]:
         """For the folds in which every seed's answers can be read."""
-        found, store, classes = {}, self.folder.store, self.header["classes"]
-        for fold, runs in self.finals.items():
-            loaded = [Tested.load(store, run, self.facts[fold]["test_split"], classes) for run in runs]
-            if len(seeds := [each for each in loaded if each]) == len(self.results[fold].seeds):
-                found[fold] = seeds
-        return found
+        found = {fold: tested_seeds(self.folder, fold, result) for fold, result in self.results.items()}
+        return {fold: seeds for fold, seeds in found.items() if seeds}
 
     @property
     def generalized(self) -> dict[str, list[Tested]]:
@@ -212,6 +210,22 @@ class StoredStudy:
         """Each seed's mean over the folds, for the seeds that all of them have."""
         by_seed = zip(*(self.scores(fold, metric) for fold in folds), strict=False)
         return [sum(values) / len(values) for values in by_seed]
+
+    def estimate(self, folds: Sequence[str], metric: str) -> Estimate | None:
+        """The mean over the folds, or None if one of them lacks the metric. The area has no interval."""
+        if not (scores := self.seed_means(folds, metric)):
+            return None
+        if metric in (AREA, ORACLE):
+            measured = self.measurement(folds, metric)
+            return Estimate(scores, measured.sampling if measured else None)
+        return estimates([self.results[fold] for fold in folds])[metric]
+
+    def measurement(self, folds: Sequence[str], metric: str) -> Measurement | None:
+        """The same sample by sample, for paired differences. None too if the stored answers are missing."""
+        if metric == AREA or not self.seed_means(folds, metric) or not set(folds) <= self.tested.keys():
+            return None
+        plain = plain_threshold_of(self.header)
+        return Measurement.of_mean([measure(self.tested[fold], metric, plain) for fold in folds])
 
 
 def started_folds(studies: Sequence[StoredStudy]) -> tuple[str, ...]:

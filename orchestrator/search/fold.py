@@ -7,9 +7,10 @@ from orchestrator.core.artifacts import open_artifact
 from orchestrator.core.budget import Budget, Trials
 from orchestrator.core.errors import SweepFailed
 from orchestrator.core.hashing import digest
-from orchestrator.core.metrics import interval, mean_metrics
+from orchestrator.core.metrics import mean_metrics
 from orchestrator.core.records import FoldResult, Run, winner
 from orchestrator.core.study import Params
+from orchestrator.core.tested import with_intervals
 from orchestrator.runner.jobs import JobResult, TrainJob
 from orchestrator.search.export import forget_damaged_sources, has_model, save_model
 from orchestrator.search.sampling import grid_of
@@ -42,13 +43,12 @@ def search_fold(scoring: Scoring, deadline: float, on_note: Callable[[str], None
     # A mean over only the seeds that survived would flatter the method.
     if failed := [run for run in finals if run.state != "complete"]:
         raise SweepFailed(f"Seed {failed[0].number} of fold {fold.name} failed:\n{failed[0].error}")
-    test = mean_metrics([run.metrics for run in finals])
     models = [study.store.describe(str(run.model)) for run in finals]
-    return FoldResult(
+    result = FoldResult(
         params={**study.study.fixed, **params},
         val=val,
-        test=test,
-        interval={name: interval([run.metrics[name] for run in finals]) for name in test},
+        test=mean_metrics([run.metrics for run in finals]),
+        interval={},
         seeds=[run.metrics for run in finals],
         selection=fold.selection,
         validation_domain=fold.validation_domain,
@@ -57,6 +57,7 @@ def search_fold(scoring: Scoring, deadline: float, on_note: Callable[[str], None
         models=models,
         budget=budget.with_seeds(len(finals), study.shared_by_seeds),
     )
+    return with_intervals(study.folder, fold.name, result)
 
 
 def _test_seeds(scoring: Scoring, params: Params) -> Waiting[list[Run]]:

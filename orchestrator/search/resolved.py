@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from orchestrator.core.artifacts import find_artifact
 from orchestrator.core.code.modules import class_name
 from orchestrator.core.code.reach import Reach
 from orchestrator.core.code.revisions import Revisions
@@ -22,7 +23,7 @@ from orchestrator.data.folds import Fold, Split
 from orchestrator.runner.jobs import JobKind, TrainJob
 from orchestrator.runner.keys import Keys
 from orchestrator.search.rounds import ResolvedRound, learners_of, resolve_rounds, threshold_of
-from orchestrator.training.stages import Extractor, Learner
+from orchestrator.training.stages import Extractor, Learner, Solved
 
 
 def default_objective(dataset: Dataset) -> str:
@@ -143,7 +144,14 @@ class ResolvedStudy:
         return replace(job, keep_weights=job.kind is JobKind.IMAGES or is_reused)
 
     def final_job(self, fold: Fold, params: Params, seed: int) -> TrainJob:
-        return self._job(fold.final, params, seed, self.shared_by_seeds, validate=False)
+        """All seeds of a deterministic method have the first one's job, unless their own is stored."""
+        job = self._job(fold.final, params, seed, self.shared_by_seeds, validate=False)
+        is_deterministic = all(
+            isinstance(each, Solved) and each.deterministic for each in self.learners.values()
+        )
+        if seed and is_deterministic and not find_artifact(self.store, job.key, repair=False):
+            return self.final_job(fold, params, 0)
+        return job
 
     def _job(self, split: Split, params: Params, seed: int, shared: list[str], *, validate: bool) -> TrainJob:
         chain = self.keys.chain(self.study.method.with_params(params), split, seed, shared)

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.core.budget import Trials
-from orchestrator.core.metrics import interval, mean_metrics
 from orchestrator.core.provenance import software
-from orchestrator.core.records import FoldResult, Origin
+from orchestrator.core.records import FoldResult, Origin, scores_with_intervals
 from orchestrator.core.result import Result
 from orchestrator.core.store import redact
 from orchestrator.data.folds import Fold, fold_names
@@ -74,6 +73,7 @@ def header(study: ResolvedStudy, stored: dict[str, Any] | None) -> dict[str, obj
         **first_written,
         **stored,
         "fixed": fixed,
+        "plain_threshold": study.threshold and study.threshold[1].plain,
         "shrunk": study.shrunk,
         "search_overridden": bool(options.search) and stored.get("search_overridden", not stored),
         "fine_tuned": trains_on_images(study.study.method),
@@ -97,9 +97,8 @@ def result_of(study: ResolvedStudy, folds: dict[str, FoldResult]) -> Result:
     training = Trials.sum(budget.training for budget in budgets)
     threshold = Trials.sum(budget.threshold for budget in budgets)
     shared = list(dict.fromkeys(stage for budget in budgets for stage in budget.shared_by_seeds))
-    by_seed = [mean_metrics(seed) for seed in zip(*(fold.seeds for fold in folds.values()), strict=False)]
-    test, notes = mean_metrics(by_seed), list(study.dataset.notes)
-    if len(study.dataset.domains) > 1 and "H" in test:
+    scores, notes = scores_with_intervals(list(folds.values())), list(study.dataset.notes)
+    if len(study.dataset.domains) > 1 and "H" in scores["test"]:
         notes.append("On domain folds U, S and H are our extension of the protocol, whose own score is ZSL.")
     if study.shrunk:
         notes.append(
@@ -109,13 +108,12 @@ def result_of(study: ResolvedStudy, folds: dict[str, FoldResult]) -> Result:
         notes.append(f"The seeds share {', '.join(shared)}; the interval omits that variation.")
     return Result(
         study=study.name,
-        test=test,
-        interval={name: interval([seed[name] for seed in by_seed]) for name in test},
+        **scores,
         folds=folds,
         trials=Trials.sum([training, threshold]).by_state(),
         training_trials=training.by_state(),
         threshold_trials=threshold.by_state(),
-        seeds=len(by_seed),
+        seeds=min(len(fold.seeds) for fold in folds.values()),
         method=study.study.method.name,
         variant=_variant(study),
         objective=study.objective,

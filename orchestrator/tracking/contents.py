@@ -6,13 +6,13 @@ run that has a NaN. So every run has every score and every searched setting, as 
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from orchestrator.core.metrics import Metrics, interval, mean_metrics
-from orchestrator.core.records import FoldResult, Run, StudyFolder
+from orchestrator.core.metrics import Metrics
+from orchestrator.core.records import FoldResult, Run, StudyFolder, estimates
 
 Header = Mapping[str, Any]
 
@@ -109,7 +109,7 @@ def fold_contents(header: Header, fold: str, result: FoldResult | None = None) -
     scores, params = NO_SCORES, {}
     if result:
         tags |= {"series": result.series, **_prefixed("chosen", result.params, ".")}
-        scores = _test_scores(result.test, result.interval, len(result.seeds))
+        scores = _test_scores([result])
         scores |= _prefixed("val", result.val)
         settings = {**facts["origin"]["settings"], **result.params}
         params = _params(header, settings, set(map(_stage, settings)))
@@ -127,9 +127,6 @@ def fold_contents(header: Header, fold: str, result: FoldResult | None = None) -
 def mean_contents(header: Header, results: Mapping[str, FoldResult]) -> RunContents:
     """The mean over these folds, on the seeds that all have. Each fold chose its own settings."""
     folds = [header["fold_facts"][fold] for fold in results]
-    seeds = [mean_metrics(seed) for seed in zip(*(each.seeds for each in results.values()), strict=False)]
-    test = mean_metrics(seeds)
-    intervals = {name: interval([seed[name] for seed in seeds]) for name in test}
     settings = {**folds[0]["origin"]["settings"], **dict.fromkeys(header["searched"], NO_VALUE)}
     for path in {path for result in results.values() for path in result.params}:
         values = [result.params.get(path) for result in results.values()]
@@ -140,7 +137,7 @@ def mean_contents(header: Header, results: Mapping[str, FoldResult]) -> RunConte
         name=f"mean · {header['version'][:6]}",
         started=milliseconds(max(facts["started"] for facts in folds)),
         tags=_as_tags({**header["tags"], "kind": "mean", "folds": ", ".join(results)}),
-        scores={**_test_scores(test, intervals, len(seeds)), "folds": len(folds)},
+        scores={**_test_scores(list(results.values())), "folds": len(folds)},
         params=_params(header, settings, set(map(_stage, settings))),
     )
 
@@ -184,9 +181,13 @@ def _prefixed(prefix: str, values: Mapping[str, Any], separator: str = "/") -> d
     return {f"{prefix}{separator}{key}": value for key, value in values.items()}
 
 
-def _test_scores(test: Metrics, intervals: Mapping[str, float | None], seeds: int) -> Metrics:
-    widths = {f"{name}_ci95": math.nan if width is None else width for name, width in intervals.items()}
-    return {**NO_SCORES, **_prefixed("test", test | widths), "seeds": seeds}
+def _test_scores(results: Sequence[FoldResult]) -> Metrics:
+    """The means over these folds, each with half the width of its interval."""
+    scores = dict(NO_SCORES)
+    for name, estimate in estimates(results).items():
+        width = estimate.half_width()
+        scores |= {f"test/{name}": estimate.mean, f"test/{name}_ci95": math.nan if width is None else width}
+    return {**scores, "seeds": min(len(result.seeds) for result in results)}
 
 
 def _as_tags(tags: Mapping[str, object]) -> dict[str, str]:

@@ -80,6 +80,9 @@ class Learner(Stage):
 class Solved(Learner):
     """A stage that a plain function fits."""
 
+    # Whether every seed gives the same weights. A method of only such stages is fitted once for all seeds.
+    deterministic: ClassVar[bool] = False
+
     @abstractmethod
     def solve(self, model: Any, context: Context) -> None:
         """Fill in the weights of `model`, which `build` made."""

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.core.metrics import Predictions, best_threshold, evaluate, interval
+from orchestrator.core.metrics import Predictions, best_threshold, evaluate
 
 
 def predictions(confident, unseen, confidence):
@@ -40,8 +40,3 @@ def test_the_best_threshold_matches_brute_force(samples, low, width):
     brute = max(evaluate(*scored, threshold)["H"] for threshold in range(low, low + width + 1))
     assert low <= found <= low + width
     assert evaluate(*scored, found)["H"] == pytest.approx(brute)
-
-
-def test_the_interval_is_students():
-    assert interval([1.0, 2.0, 3.0]) == pytest.approx(4.3027 / 3**0.5, abs=1e-4)
-    assert interval([1.0]) is None

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from orchestrator.core.metrics import harmonic_mean
+from orchestrator.core.tested import Floats, Tested
 from orchestrator.reports.figures.plot import Plot, dots, legend_below, legend_label, literal, panels, stroke
 from orchestrator.reports.snapshot import StoredStudy, started_folds
-from orchestrator.reports.tested import Floats, Tested
 
 POINTS = 101
 

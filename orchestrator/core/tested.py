@@ -1,7 +1,9 @@
 """A final run's stored answers on the test data, and what can be worked out from them afterwards."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +11,11 @@ from safetensors.numpy import load_file
 
 from orchestrator.core.artifacts import EXHIBITS, SPLIT, Artifact, find_artifact
 from orchestrator.core.metrics import Predictions, best_threshold, evaluate, threshold_curve
-from orchestrator.core.records import Run
+from orchestrator.core.records import FoldResult, Run, StudyFolder, scores_with_intervals
 from orchestrator.core.store import Store
+from orchestrator.core.uncertainty import Floats, Measurement
 
-Floats = NDArray[np.float64]
+ORACLE = "H_oracle"
 
 
 @dataclass(frozen=True)
@@ -75,3 +78,35 @@ class Tested:
             if found := {key.split("/")[1]: stored[key] for key in stored if key.startswith(f"{kind}/")}:
                 return found
         return {}
+
+
+def tested_seeds(folder: StudyFolder, fold: str, result: FoldResult) -> list[Tested]:
+    """The answers of each of the result's seeds, or none if any of them cannot be read."""
+    split, classes = folder.fold(fold)["test_split"], folder.read("study")["classes"]
+    runs = [run for run in folder.runs(fold, result.series) if run.number < len(result.seeds)]
+    loaded = (Tested.load(folder.store, run, split, classes) for run in runs if run.state == "complete")
+    seeds = [each for each in loaded if each]
+    return seeds if len(seeds) == len(result.seeds) else []
+
+
+def measure(seeds: Sequence[Tested], metric: str, plain_threshold: float) -> Measurement:
+    """`metric` is one of a result's, or the oracle's H. Those that end in _plain are at `plain_threshold`."""
+    name, _, kind = metric.partition("_")
+    if kind == "plain":
+        thresholds = [plain_threshold] * len(seeds)
+    else:
+        thresholds = [seed.oracle[0] if metric == ORACLE else seed.threshold for seed in seeds]
+    answers = [(seed.predictions, threshold) for seed, threshold in zip(seeds, thresholds, strict=True)]
+    return Measurement.of(name, answers, seeds[0].labels, seeds[0].n_seen)
+
+
+def plain_threshold_of(header: Mapping[str, Any]) -> float:
+    return header.get("plain_threshold") or 0.0
+
+
+def with_intervals(folder: StudyFolder, fold: str, result: FoldResult) -> FoldResult:
+    """The result with its intervals, from its seeds' stored answers. Without those it has only the seeds'."""
+    seeds, plain = tested_seeds(folder, fold, result), plain_threshold_of(folder.read("study"))
+    sampling = {metric: measure(seeds, metric, plain).sampling for metric in result.test if seeds}
+    sampled = result.model_copy(update={"sampling": sampling})
+    return sampled.model_copy(update=scores_with_intervals([sampled]))
