@@ -23,6 +23,7 @@ available_node_types:
           - DeviceName: /dev/sda1
             Ebs: {VolumeSize: 300, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
       InstanceType: m6i.xlarge
+      InstanceInitiatedShutdownBehavior: terminate  # for shut-down.sh; a stopped head's disk is billed
       IamInstanceProfile: {Name: zsl-head}
   gpu:
     min_workers: 0
@@ -49,11 +50,13 @@ file_mounts:
   ~/zsl/pyproject.toml: pyproject.toml
   ~/zsl/constraints.txt: constraints.txt
   ~/zsl/README.md: README.md
+  ~/shut-down.sh: docs/clusters/shut-down.sh
   ~/zsl/.git: .git  # for the commit that results record
 rsync_exclude: [__pycache__, /config]  # git's config may hold a token
 
 initialization_commands:
-  - cloud-init status --wait; sudo apt-get -qq -o DPkg::Lock::Timeout=600 update
+  # A new machine updates itself, and apt-get can wait for its lock only when installing.
+  - cloud-init status --wait; for try in $(seq 60); do sudo apt-get -qq update && break; sleep 10; done
   - sudo apt-get -qq -o DPkg::Lock::Timeout=600 install python3-venv
 
 setup_commands:

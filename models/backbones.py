@@ -12,10 +12,13 @@ from torch import Tensor, nn
 from models.checkpoints import Misfit, Tensors, find_weights, read_checkpoint
 from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.hashing import file_digest
+from orchestrator.data.download.hub import cached_file, require_hub
 from orchestrator.data.file_cache import Findings, remembered, state_of
 from orchestrator.training.stages import Extractor
 
 TINY = "tiny"
+# What timm's repositories on the hub call their weights, in the order in which timm prefers them.
+HUB_FILES = ("model.safetensors", "open_clip_model.safetensors", "pytorch_model.bin")
 
 
 class Backbone(Extractor):
@@ -48,6 +51,16 @@ class Backbone(Extractor):
             origin = f" from {Path(self.weights).name}"
         return f"{self.name}{origin} at {self.image_size} px"
 
+    def weights_file(self) -> Path | None:
+        import timm
+
+        if self.weights:
+            return _file_and_place(self.weights)[0]
+        config = timm.get_pretrained_cfg(self.name)
+        if not (config and config.hf_hub_id):
+            return None
+        return cached_file(config.hf_hub_id, *HUB_FILES, *filter(None, [config.hf_hub_filename]))
+
     def network(self, *, pretrained: bool) -> nn.Module:
         if self.name == TINY:
             body, mean, std = _tiny(), (0.5,) * 3, (0.5,) * 3
@@ -74,6 +87,12 @@ class Backbone(Extractor):
         options: dict[str, Any] = {"img_size": self.image_size} if config and config.fixed_input_size else {}
         if weights:
             options["pretrained_cfg_overlay"] = {"state_dict": weights}
+        elif pretrained and config and config.hf_hub_id:
+            if file := self.weights_file():
+                # Given the commit of its copy, the hub's client does not ask the network for a newer one.
+                options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{config.hf_hub_id}@{file.parent.name}"}
+            else:
+                require_hub(f"the weights of {self.name} (--set backbone.weights=FILE takes their place)")
         try:
             return timm.create_model(self.name, pretrained=pretrained, num_classes=0, **options)
         except Exception as error:

@@ -1,11 +1,13 @@
 """Sweeps from Python."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.core.options import Options
 from orchestrator.core.result import Result
 from orchestrator.display.progress import Progress
 from orchestrator.search.execution import plan_studies, run_study
+from orchestrator.search.fetching import fetch_study
 from orchestrator.search.plan import Plan
 from orchestrator.search.resolving import resolve
 
@@ -21,6 +23,10 @@ class Sweep(Options):
     def plan(self) -> Plan:
         """What `run` would do, and what it would cost. Nothing is downloaded, or stored in the workspace."""
         return plan_studies([resolve(self, dry=True)])[0]
+
+    def fetch(self) -> dict[str, Path]:
+        """Download what `run` would, so that it needs no network. Gives the place of each thing."""
+        return fetch_study(self)
 
     def run(self, *, progress: bool | None = None) -> Result:
         """Run the study, or what is left of it. By default, a terminal or notebook shows its progress."""

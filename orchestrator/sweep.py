@@ -27,10 +27,16 @@ def sweep(arguments: Namespace) -> None:
     options = sweep_options(arguments)
     from orchestrator.display.console import plain_console
     from orchestrator.display.progress import watching
-    from orchestrator.display.summary import print_plans, print_result
+    from orchestrator.display.summary import print_fetched, print_plans, print_result
     from orchestrator.search.execution import plan_studies, run_study
+    from orchestrator.search.fetching import fetch_study
     from orchestrator.search.resolving import resolve
 
+    if arguments.fetch:
+        with redirect_stdout(sys.stderr):
+            places = fetch_study(options)
+        print_fetched(places, as_json=arguments.json)
+        return
     if arguments.plan:
         with redirect_stdout(sys.stderr):
             plans = plan_studies([resolve(options, dry=True)])

@@ -69,7 +69,8 @@ Resources:
             Statement:
               - Sid: Look
                 Effect: Allow
-                Action: [ec2:DescribeInstances, ec2:DescribeInstanceTypes]
+                Action:  # the last two for `ray down` in shut-down.sh
+                  [ec2:DescribeInstances, ec2:DescribeInstanceTypes, ec2:DescribeSecurityGroups, ec2:DescribeSubnets]
                 Resource: "*"
               - Sid: FindTheImage
                 Effect: Allow

@@ -43,9 +43,10 @@ def add_workspace_flag(parser: ArgumentParser) -> None:
 def add_sweep_flags(parser: ArgumentParser) -> None:
     for option in FLAGS.values():
         _add_flag(parser, option)
-    add = parser.add_argument
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--plan", action="store_true", help="print stages, cache hits, trials and resources; store nothing")
-    add("--json", action="store_true", help="print the result as one JSON object")
+    add("--fetch", action="store_true", help="only download the data and weights, for a run that is offline")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
 def sweep_options(arguments: Namespace) -> Options:

@@ -14,14 +14,16 @@ from orchestrator.core.index import find_paper
 from orchestrator.core.options import Options
 from orchestrator.core.result import Result, stored_result
 from orchestrator.core.store import Store
+from orchestrator.data.opening import DatasetCache
 from orchestrator.display.console import plain_console
 from orchestrator.display.progress import watching
-from orchestrator.display.summary import print_opener, print_plans, print_result, scores_table
+from orchestrator.display.summary import print_fetched, print_opener, print_plans, print_result, scores_table
 from orchestrator.reports.build import check_paper_report, write_report
 from orchestrator.reports.folder import ReportFolder
 from orchestrator.reproduction.paper import Selection, resolve_rows
 from orchestrator.reproduction.replay import compare, read_replay, resolve_replay
 from orchestrator.search.execution import plan_studies, run_studies
+from orchestrator.search.fetching import finish_fetching
 from orchestrator.search.resolved import ResolvedStudy
 
 
@@ -40,9 +42,15 @@ def run_paper(arguments: Namespace, options: Options) -> None:
     out = _report_folder(arguments, options)
     check_paper_report(out, arguments.paper, arguments.table)
     selection = Selection(find_paper(arguments.paper), arguments.table, arguments.rows, arguments.datasets)
-    resolved, skipped = resolve_rows(selection, options, dry=arguments.plan)
+    datasets = DatasetCache(fetch_only=arguments.fetch)
+    resolved, skipped = resolve_rows(
+        selection, options, dry=arguments.plan or arguments.fetch, datasets=datasets
+    )
     for reason in skipped.values():
         plain_console(stderr=True).print(f"Left out: {reason}")
+    if arguments.fetch:
+        print_fetched(finish_fetching(resolved), as_json=arguments.json)
+        return
     if arguments.plan:
         print_plans(plan_studies(resolved), as_json=arguments.json, many=True)
         return
@@ -84,7 +92,11 @@ def run_paper(arguments: Namespace, options: Options) -> None:
 
 def run_replay(arguments: Namespace, options: Options) -> None:
     replay = read_replay(arguments.source, Store(options.workspace))
-    study = resolve_replay(replay, options, dry=arguments.plan)
+    datasets = DatasetCache(fetch_only=arguments.fetch)
+    study = resolve_replay(replay, options, dry=arguments.plan or arguments.fetch, datasets=datasets)
+    if arguments.fetch:
+        print_fetched(finish_fetching([study]), as_json=arguments.json)
+        return
     if arguments.plan:
         print_plans(plan_studies([study]), as_json=arguments.json)
         return

@@ -186,6 +186,7 @@ def _launch_file() -> Path | None:
 
 def _check_access(store: Store, name: str) -> None:
     """Raise UserError unless this node sees the file that the driver wrote, and can write beside it."""
+    store = Store(store.address)  # a new one does not wait for a server that this node has never reached
     try:
         if store.size(name) is None:
             raise StorageError("what it has at that path is not the same folder.")

@@ -64,6 +64,9 @@ class Artifact:
     def path(self, name: str) -> Path:
         return self.store.local_path(self.location(name), self.files[name])
 
+    def paths(self, names: Sequence[str]) -> list[Path]:
+        return self.store.fetch_each(self.path, names)
+
     def predictions(self) -> Predictions:
         table = pq.ParquetFile(self.path(PREDICTIONS)).read(use_threads=False)
         return Predictions(*(table[name].to_numpy() for name in ("confident", "unseen", "confidence")))
@@ -135,6 +138,11 @@ def find_artifact(store: Store, key: str, *, repair: bool = True) -> Artifact | 
             f"bytes of {size}. It has been set aside; run the same command again to recompute it."
         )
     return artifact
+
+
+def missing_artifacts(store: Store, keys: Sequence[str]) -> set[str]:
+    found = store.fetch_each(lambda key: find_artifact(store, key), keys)
+    return {key for key, artifact in zip(keys, found, strict=True) if artifact is None}
 
 
 def open_artifact(store: Store, key: str) -> Artifact:

@@ -20,6 +20,10 @@ class SweepFailed(UserError):
         self.exit_status = exit_status
 
 
+class StorageError(UserError):
+    """The workspace failed. No trial is to blame, so none is recorded as failed."""
+
+
 class Inapplicable(UserError):
     """A method cannot run on this data, or in this way."""
 

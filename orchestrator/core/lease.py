@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from orchestrator.core.errors import UserError
+from orchestrator.core.outages import without_waiting
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import StorageError, Store, writing
 
@@ -65,6 +66,7 @@ class Lease:
                 stack.enter_context(self._heartbeat())
             yield self
 
+    @without_waiting()
     def _release(self) -> None:
         if not self._usurper:
             with suppress(StorageError):
@@ -110,6 +112,7 @@ class Lease:
         if current and current["token"] != self._token:
             self._usurper = current
 
+    @without_waiting()  # a beat that arrived late could overwrite a successor's
     def _keep_beating(self, stop: threading.Event) -> None:
         while not stop.wait(HEARTBEAT_SECONDS) and not self._usurper:
             with suppress(StorageError):

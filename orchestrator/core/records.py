@@ -175,6 +175,6 @@ class StudyFolder:
 
     def runs(self, fold: str | None = None, series: str | None = None) -> list[Run]:
         folder = "/".join(filter(None, [f"{self.path}/runs", fold and slug(fold), series]))
-        names = [name for name in self.store.files(folder) if name.endswith(".told.json")]
-        runs = [Run.model_validate(self.store.read_json(f"{folder}/{name}")) for name in names]
+        names = [f"{folder}/{name}" for name in self.store.files(folder) if name.endswith(".told.json")]
+        runs = map(Run.model_validate, self.store.fetch_each(self.store.read_json, names))
         return sorted(runs, key=lambda run: (run.fold, run.series, run.number))

@@ -3,30 +3,39 @@
 Object stores have no append, rename or lock, so everything here is a whole file that appears at once.
 """
 
+import io
 import json
 import os
 import re
+import shutil
+import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeVar
 
 from pyarrow import ArrowException, fs
 
-from orchestrator.core.errors import UserError
+from orchestrator.core.errors import StorageError, UserError
 from orchestrator.core.hashing import digest
+from orchestrator.core.outages import Outage, side_by_side, waits_out_outages
 
 FORMAT_VERSION = 1
 MARKER = "workspace.json"
+BYTES_A_REQUEST = 16 << 20
+
+# pyarrow raises a plain OSError whatever S3 answers, so only the text tells a failure that may pass.
+SERVER_IS_FAILING = re.compile(
+    r"AWS Error (SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT|NO_SUCH_UPLOAD"
+    r"|UNKNOWN \(HTTP status (408|429|500|502|503|504)\))"
+)
+NO_CONNECTION = "AWS Error NETWORK_CONNECTION"
 
 Content = bytes | Iterable[bytes]  # of a file, whole or in pieces
-
-
-class StorageError(UserError):
-    """The workspace failed. No trial is to blame, so none is recorded as failed."""
+Value = TypeVar("Value")
 
 
 def redact(text: str) -> str:
@@ -62,6 +71,8 @@ class Store:
         address = str(address).removeprefix("file://")
         self.is_local = "://" not in address
         self.address = str(Path(address).expanduser().absolute()) if self.is_local else address
+        # Until it has, a server that cannot be reached is taken for a wrong address.
+        self.has_answered = False
 
     def __str__(self) -> str:
         return self.address if self.is_local else redact(self.address.replace(" ", "%20"))
@@ -74,14 +85,18 @@ class Store:
     def __hash__(self) -> int:
         return hash(self.address)
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
-        return Store, (self.address,)
+    def __reduce__(self) -> tuple[Callable[[str, bool], "Store"], tuple[str, bool]]:
+        return _received, (self.address, self.has_answered)
 
     @cached_property
     def _root(self) -> tuple[fs.FileSystem, str]:
         if self.is_local:
             return fs.LocalFileSystem(), self.address
-        filesystem, root = fs.FileSystem.from_uri(self.address)
+        address = self.address
+        if address.startswith("s3://") and "allow_delayed_open=" not in address:
+            # A small file is then written with one request, and not three.
+            address += ("&" if "?" in address else "?") + "allow_delayed_open=true"
+        filesystem, root = fs.FileSystem.from_uri(address)
         return filesystem, root.rstrip("/")
 
     @property
@@ -98,7 +113,10 @@ class Store:
             yield filesystem, f"{root}/{name}"
         except (OSError, ArrowException) as error:
             cause = redact(str(error).replace(self.address, str(self)))
-            raise StorageError(f"Cannot {verb} {name} in the workspace {self}: {cause}") from None
+            may_pass = SERVER_IS_FAILING.search(cause) or (self.has_answered and NO_CONNECTION in cause)
+            kind = Outage if may_pass else StorageError
+            raise kind(f"Cannot {verb} {name} in the workspace {self}: {cause}") from None
+        self.has_answered = True
 
     def check_version(self) -> None:
         marker = self.read_json(MARKER)
@@ -113,9 +131,7 @@ class Store:
         self.check_version()
         if self.size(MARKER) is not None:
             return
-        with self._access("list", "") as (filesystem, path):
-            found = filesystem.get_file_info(fs.FileSelector(path.rstrip("/"), allow_not_found=True))
-        names = sorted(entry.base_name for entry in found if not _is_clutter(entry.base_name))
+        names = sorted(entry.base_name for entry in self._entries("") if not _is_clutter(entry.base_name))
         # A sweep that started at the same moment writes the marker before anything else.
         if names and self.size(MARKER) is None:
             raise UserError(
@@ -128,10 +144,12 @@ class Store:
         if self.size(MARKER) is None:
             self.write_json(MARKER, {"format": FORMAT_VERSION})
 
+    @waits_out_outages
     def size(self, name: str) -> int | None:
         with self._access("look up", name) as (filesystem, path):
             return filesystem.get_file_info(path).size
 
+    @waits_out_outages
     def files(self, folder: str, *, hidden: bool = False) -> dict[str, int]:
         """The size of every file below `folder`, by relative name. Locks and partial writes are `hidden`."""
         with self._access("list", folder) as (filesystem, path):
@@ -143,17 +161,21 @@ class Store:
         }
 
     def folders(self, folder: str) -> list[str]:
-        with self._access("list", folder) as (filesystem, path):
-            found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
-        return sorted(entry.base_name for entry in found if not entry.is_file)
+        return sorted(entry.base_name for entry in self._entries(folder) if not entry.is_file)
 
+    @waits_out_outages
+    def _entries(self, folder: str) -> list[fs.FileInfo]:
+        with self._access("list", folder) as (filesystem, path):
+            return filesystem.get_file_info(fs.FileSelector(path.rstrip("/"), allow_not_found=True))
+
+    @waits_out_outages
     def read(self, name: str) -> bytes | None:
         with (
             self._access("read", name) as (filesystem, path),
             suppress(FileNotFoundError),
-            filesystem.open_input_stream(path, compression=None) as stream,
+            filesystem.open_input_file(path) as file,  # a stream would make a request for every 256 KB
         ):
-            return stream.read()
+            return file.read()
         return None
 
     def read_json(self, name: str) -> Any:
@@ -165,23 +187,48 @@ class Store:
                 f"{name} in the workspace {self} is damaged. Delete it and run again."
             ) from None
 
+    def fetch_each(self, fetch: Callable[[str], Value], names: Iterable[str]) -> list[Value]:
+        """Call a function that reads this store for each name: at the same time, if the store is remote."""
+        return [fetch(name) for name in names] if self.is_local else side_by_side(fetch, names)
+
     def write(self, name: str, content: Content) -> int:
-        """Gives the size. Pieces are for artifacts: on S3, an error among them leaves a short file."""
-        pieces = [content] if isinstance(content, bytes) else content
-        with self._access("write", name) as (filesystem, path):
-            if self.is_local:
-                with _replacing(Path(path)) as partial, partial.open("wb") as file:
-                    size = sum(map(file.write, pieces))
-                    file.flush()
-                    os.fsync(file.fileno())
-                return size
-            # A stream that an interrupt leaves open is stored as it is. No interrupt reaches a thread.
-            with ThreadPoolExecutor(1) as thread:
-                return thread.submit(_upload, filesystem, path, pieces).result()
+        """Gives the size."""
+        if self.is_local:
+            with (
+                self._access("write", name) as (_, path),
+                _replacing(Path(path)) as partial,
+                partial.open("wb") as file,
+            ):
+                size = sum(map(file.write, [content] if isinstance(content, bytes) else content))
+                file.flush()
+                os.fsync(file.fileno())
+            return size
+        if isinstance(content, bytes):
+            return self._upload(name, io.BytesIO(content))
+        # Pieces come only once, and an upload may have to be repeated.
+        with writing(self.local_folder):
+            self.local_folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.local_folder) as whole:
+                whole.writelines(content)
+                whole.flush()
+                return self._upload(name, whole)
+
+    @waits_out_outages
+    def _upload(self, name: str, source: IO[bytes]) -> int:
+        def send() -> None:
+            with filesystem.open_output_stream(path, compression=None) as stream:
+                shutil.copyfileobj(source, stream, BYTES_A_REQUEST)
+
+        source.seek(0)
+        # A stream that an interrupt leaves open is stored as it is. No interrupt reaches a thread.
+        with self._access("write", name) as (filesystem, path), ThreadPoolExecutor(1) as thread:
+            thread.submit(send).result()
+        return source.tell()
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, ensure_ascii=False, allow_nan=False, indent=1).encode())
 
+    @waits_out_outages
     def copy(self, source: str, name: str) -> None:
         """For immutable files. On a disk the copy is a hard link where it can be, and takes no room."""
         with self._access("write", name) as (filesystem, path):
@@ -200,14 +247,17 @@ class Store:
         root, mark, query = (self.address, "", "") if self.is_local else str(self).partition("?")
         return f"{root.rstrip('/')}/{name}{mark}{query}"
 
+    @waits_out_outages
     def delete(self, name: str) -> None:
         with self._access("delete", name) as (filesystem, path), suppress(FileNotFoundError):
             filesystem.delete_file(path)
 
+    @waits_out_outages
     def delete_folder(self, name: str) -> None:
         with self._access("delete", name) as (filesystem, path), suppress(FileNotFoundError):
             filesystem.delete_dir(path)
 
+    @waits_out_outages
     def local_path(self, name: str, size: int | None = None) -> Path:
         """A path that can be memory-mapped. A remote file, which must be immutable, reaches a node once."""
         from filelock import FileLock
@@ -222,9 +272,16 @@ class Store:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with FileLock(f"{target}.lock"):
                     if not is_whole():
-                        with _replacing(target) as partial:
-                            fs.copy_files(path, str(partial), source_filesystem=filesystem)
+                        _download(filesystem, path, target)
         return target
+
+
+@cache
+def _received(address: str, has_answered: bool) -> Store:
+    """A store that came from another process. A worker's jobs share one, and so its open connections."""
+    store = Store(address)
+    store.has_answered = has_answered
+    return store
 
 
 def _is_clutter(name: str) -> bool:
@@ -232,9 +289,13 @@ def _is_clutter(name: str) -> bool:
     return name in (".DS_Store", ".gitignore", ".gitkeep", "lost+found") or name.startswith(f".{MARKER}.")
 
 
-def _upload(filesystem: fs.FileSystem, path: str, pieces: Iterable[bytes]) -> int:
-    with filesystem.open_output_stream(path, compression=None) as stream:
-        return sum(map(stream.write, pieces))
+def _download(filesystem: fs.FileSystem, path: str, target: Path) -> None:
+    with (
+        filesystem.open_input_file(path) as source,
+        _replacing(target) as partial,
+        partial.open("wb") as file,
+    ):
+        shutil.copyfileobj(source, file, BYTES_A_REQUEST)
 
 
 @contextmanager

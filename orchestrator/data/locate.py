@@ -11,6 +11,10 @@ from orchestrator.data.download.fetching import Fetcher
 from orchestrator.data.sources import demo, open_dataset, published
 
 
+def benchmarks_folder(given: Path | None = None) -> Path:
+    return (given or Path(os.environ.get("ZSL_DATA_DIR") or "data")).expanduser().resolve()
+
+
 def locate(
     benchmark: str | None,
     path: Path | None,
@@ -37,7 +41,7 @@ def locate(
     if benchmark not in BENCHMARKS:
         raise unknown("data set", benchmark, [*BENCHMARKS, "demo"])
 
-    root = (data_dir or Path(os.environ.get("ZSL_DATA_DIR") or "data")).expanduser().resolve()
+    root = benchmarks_folder(data_dir)
     files = BENCHMARKS[benchmark]
     if all((root / item.target).exists() for item in files.essentials):
         # Images unpacked by hand count too, wherever the layout's reader finds them.
@@ -49,8 +53,8 @@ def locate(
     if missing := fetcher.missing(files.essentials + (files.images if need_images else ())):
         if not fetch:
             raise UserError(
-                f"{benchmark} is not complete in {root}. A run, or `python -m orchestrator.prepare "
-                f"{benchmark}`, would fetch this first:\n{fetcher.describe(benchmark, missing)}"
+                f"{benchmark} is not complete in {root}. A run, --fetch or `python -m orchestrator.prepare "
+                f"{benchmark}` would fetch this first:\n{fetcher.describe(benchmark, missing)}"
             )
         fetcher.fetch(benchmark, missing, assume_yes=assume_yes)
     dataset = _open_checked(root, benchmark)

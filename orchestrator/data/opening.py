@@ -13,8 +13,8 @@ DEMO = "demo"
 
 
 class OpenDataset:
-    def __init__(self, dataset: Dataset, save_in: Store | None = None) -> None:
-        self.dataset, self._save_in = dataset, save_in
+    def __init__(self, dataset: Dataset, save_in: Store | None = None, *, reads_images: bool = True) -> None:
+        self.dataset, self._save_in, self._reads_images = dataset, save_in, reads_images
         self._folds: dict[tuple[str, ...], list[Fold]] = {}
 
     def folds(self, names: Sequence[str] | None) -> list[Fold]:
@@ -29,11 +29,17 @@ class OpenDataset:
     @cached_property
     def images_fingerprint(self) -> str:
         assert self.dataset.images
-        return self.dataset.images.fingerprint()
+        return self.dataset.images.fingerprint() if self._reads_images else "unread"
 
 
 class DatasetCache:
-    def __init__(self) -> None:
+    """With `fetch_only`, a dry run downloads too, and the studies that it gives are not for running.
+
+    Their images are left unread, since checking those keeps every core of a login node busy for minutes.
+    """
+
+    def __init__(self, *, fetch_only: bool = False) -> None:
+        self._fetch_only = fetch_only
         self._opened: dict[tuple[str | None, Path | None, bool, Store, bool], OpenDataset] = {}
 
     def open(
@@ -53,8 +59,11 @@ class DatasetCache:
         # Only a download depends on what is needed.
         key = benchmark, path, need_images and path is None, store, dry
         if key not in self._opened:
+            fetch = self._fetch_only or not dry
             dataset = locate(
-                benchmark, path, need_images=need_images, fetch=not dry, assume_yes=yes, store=store
+                benchmark, path, need_images=need_images, fetch=fetch, assume_yes=yes, store=store
             )
-            self._opened[key] = OpenDataset(dataset, save_in=None if dry else store)
+            self._opened[key] = OpenDataset(
+                dataset, save_in=None if dry else store, reads_images=not self._fetch_only
+            )
         return self._opened[key]

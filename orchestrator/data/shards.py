@@ -67,17 +67,20 @@ def shard_files(images: Images, sizing: Sizing) -> Iterator[tuple[str, bytes]]:
 class ShardReader:
     """JPEG bytes by row. A shard is fetched and mapped when it is first read."""
 
-    def __init__(self, path_of: Callable[[str], Path]) -> None:
-        self._path_of = path_of
+    def __init__(self, paths_of: Callable[[list[str]], list[Path]]) -> None:
+        self._paths_of = paths_of
         self._columns: dict[int, pa.ChunkedArray] = {}
 
     def __call__(self, rows: Sequence[int] | np.ndarray) -> list[bytes]:
-        places = (divmod(int(row), SHARD_ROWS) for row in rows)
-        return [self._column(index)[position].as_py() for index, position in places]
+        places = [divmod(int(row), SHARD_ROWS) for row in rows]
+        # Asked for together, since a new node's first batch touches a hundred shards.
+        if new := sorted({index for index, _ in places if index not in self._columns}):
+            paths = self._paths_of([shard_name(index) for index in new])
+            self._columns.update(zip(new, map(_mapped_column, paths), strict=True))
+        return [self._columns[index][position].as_py() for index, position in places]
 
-    def _column(self, index: int) -> pa.ChunkedArray:
-        if index not in self._columns:
-            # The mapping outlives the file, so hundreds of shards hold no descriptors.
-            with pa.memory_map(str(self._path_of(shard_name(index)))) as source:
-                self._columns[index] = pa.ipc.open_file(source).read_all()["jpeg"]
-        return self._columns[index]
+
+def _mapped_column(shard: Path) -> pa.ChunkedArray:
+    # The mapping outlives the file, so hundreds of shards hold no descriptors.
+    with pa.memory_map(str(shard)) as source:
+        return pa.ipc.open_file(source).read_all()["jpeg"]

@@ -2,8 +2,9 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -63,6 +64,16 @@ def _print_plan(console: Console, plan: Plan) -> None:
     console.print(table)
     for kind, resources in plan.resources.items():
         console.print(f"Jobs on {kind}: {resources}")
+
+
+def print_fetched(places: Mapping[str, Path], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"fetched": {what: str(place) for what, place in places.items()}}))
+        return
+    console = plain_console()
+    for what, place in places.items():
+        console.print(f"{what}: {place}")
+    console.print("Ready. Without --fetch, the same command now needs no download.")
 
 
 def print_plans(plans: Sequence[Plan], *, as_json: bool, many: bool = False) -> None:

@@ -54,7 +54,7 @@ class Selection:
 
 
 def resolve_rows(
-    selection: Selection, options: Options, *, dry: bool
+    selection: Selection, options: Options, *, dry: bool, datasets: DatasetCache | None = None
 ) -> tuple[list[ResolvedStudy], dict[str, str]]:
     """The rows that apply, and why the others do not. --set and --search reach those that have the field."""
     names = selection.studies(on_given_data=options.data is not None)
@@ -64,7 +64,7 @@ def resolve_rows(
             # It raises, with hints from the paper's own method if that is among the rows.
             own_method = [name for name in names if name.split("_")[0] == selection.paper.method]
             methods[min(own_method or names, key=len)].resolve(path)
-    datasets, studies, skipped = DatasetCache(), [], {}
+    datasets, studies, skipped = datasets or DatasetCache(), [], {}
     for name, method in methods.items():
         fixed = {path: value for path, value in options.set.items() if _has(method, path)}
         search = {path: values for path, values in options.search.items() if _has(method, path)}

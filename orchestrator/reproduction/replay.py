@@ -14,6 +14,7 @@ from orchestrator.core.options import Options
 from orchestrator.core.records import Replay
 from orchestrator.core.result import Result
 from orchestrator.core.store import Store
+from orchestrator.data.opening import DatasetCache
 from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.search.resolving import draft, resolve
 
@@ -45,7 +46,9 @@ def read_replay(source: str, store: Store) -> Replay:
     raise UserError(f"{source} is not the JSON result of a sweep ({cause}).")
 
 
-def resolve_replay(replay: Replay, options: Options, *, dry: bool) -> ResolvedStudy:
+def resolve_replay(
+    replay: Replay, options: Options, *, dry: bool, datasets: DatasetCache | None = None
+) -> ResolvedStudy:
     """`options` give the data, workspace and hardware, and may narrow the folds and seeds."""
     origin, folds = replay.origin, options.folds or list(replay.folds)
     for name in folds:
@@ -67,7 +70,7 @@ def resolve_replay(replay: Replay, options: Options, *, dry: bool) -> ResolvedSt
     # What the user sets wins over what is replayed, whichever way it is spelled.
     method = draft(sweep).method
     own = {method.resolve(path): value for path, value in options.set.items()}
-    study = resolve(replace(sweep, set={**origin.settings, **own}), dry=dry)
+    study = resolve(replace(sweep, set={**origin.settings, **own}), dry=dry, datasets=datasets)
     chosen = {
         name: {
             method.resolve(path): value

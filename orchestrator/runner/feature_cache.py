@@ -56,8 +56,10 @@ def _read(store: Store, features: FeatureSet, wanted: NDArray[np.int64], device:
     parts, offsets = np.divmod(np.searchsorted(rows_of(store, features), wanted), features.part_rows)
     table, keys = torch.empty(len(wanted), features.width, device=device), features.parts
     # Rows rise, so each part fills one stretch.
-    for part, start, count in zip(*np.unique(parts, return_index=True, return_counts=True), strict=True):
-        for block in blocks(open_artifact(store, keys[part]).path(FEATURES), offsets[start : start + count]):
+    needed, starts, counts = np.unique(parts, return_index=True, return_counts=True)
+    files = store.fetch_each(lambda key: open_artifact(store, key).path(FEATURES), (keys[n] for n in needed))
+    for file, start, count in zip(files, starts, counts, strict=True):
+        for block in blocks(file, offsets[start : start + count]):
             table[start : start + len(block)] = torch.from_numpy(block)
             start += len(block)
     return table

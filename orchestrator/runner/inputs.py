@@ -35,7 +35,7 @@ def on_device(network: nn.Module, device: torch.device) -> nn.Module:
 
 
 def open_pixels(store: Store, images: ImageSet, device: torch.device) -> Pixels:
-    return Pixels(ShardReader(open_artifact(store, images.key).path), images.backbone.image_size, device)
+    return Pixels(ShardReader(open_artifact(store, images.key).paths), images.backbone.image_size, device)
 
 
 def make_context(

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.core.artifacts import WEIGHTS, find_artifact, write_artifact
+from orchestrator.core.artifacts import WEIGHTS, find_artifact, missing_artifacts, write_artifact
 from orchestrator.core.errors import SweepFailed, UserError
 from orchestrator.core.options import STALL_MINUTES
 from orchestrator.core.records import Curve
@@ -196,7 +196,8 @@ class Scheduler:
             self._parts_left[features.key] = set()
             return
         parts = [ExtractJob(features, part, job.images) for part in range(len(features.parts))]
-        missing = [part for part in parts if not find_artifact(self.store, part.key)]
+        absent = missing_artifacts(self.store, features.parts)
+        missing = [part for part in parts if part.key in absent]
         if missing:
             self._copy_images_in(job)
         for part in missing:

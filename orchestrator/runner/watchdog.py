@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from types import FrameType
 
+from orchestrator.core.outages import without_waiting
 from orchestrator.core.store import StorageError, Store
 from orchestrator.runner.jobs import JobEnded, JobResult
 from orchestrator.training import heartbeat
@@ -73,6 +74,7 @@ class Watchdog:
         if stall and self._key:
             raise JobEnded(stall)
 
+    @without_waiting()
     def _watch(self, thread: int, stop: threading.Event, interrupts: bool) -> None:
         patience = self._limit * SHARE_BEFORE_REPORT
         pause, idle, beats, noted = patience / LOOKS_BEFORE_REPORT, 0.0, heartbeat.count(), None

@@ -22,7 +22,7 @@ from orchestrator.core.artifacts import (
     PREDICTIONS,
     SAMPLE,
     WEIGHTS,
-    find_artifact,
+    missing_artifacts,
     predictions_file,
     write_artifact,
 )
@@ -165,7 +165,7 @@ def _network(store: Store, job: TrainJob, device: torch.device) -> nn.Module:
 def _training_features(store: Store, job: TrainJob, device: torch.device) -> torch.Tensor:
     features = job.chain[-1].features
     # Few stages on images read the features as well, so these are extracted only once one asks.
-    if job.kind is JobKind.IMAGES and not all(find_artifact(store, part) for part in features.parts):
+    if job.kind is JobKind.IMAGES and missing_artifacts(store, features.parts):
         raise JobEnded(JobResult("needs features"))
     return load_features(store, features, job.split, "train", device)
 

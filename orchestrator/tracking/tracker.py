@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
+from orchestrator.core.outages import without_waiting
 from orchestrator.core.records import FoldResult, Run, StudyFolder
 from orchestrator.core.store import redact
 from orchestrator.tracking.address import check_tracking_uri, tracking_uri
@@ -79,6 +80,7 @@ class Tracker:
         with self._lock:
             self._results[fold] = result
 
+    @without_waiting()
     def _work(self) -> None:
         mirror = None
         while True:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
@@ -58,6 +59,10 @@ class Extractor(Stage):
     @abstractmethod
     def describe(self) -> str:
         """A few words on where the features come from, for results and reports."""
+
+    def weights_file(self) -> Path | None:
+        """Where this machine has the pretrained weights, if that is known. --fetch shows it."""
+        return None
 
 
 class Learner(Stage):

@@ -43,6 +43,8 @@ SetEnv TMPDIR=/srv/tmp TMUX_TMPDIR=/srv/tmp PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATIO
 
 class Lab:
     def __init__(self, laptop):
+        tools = ["ip", "nsenter", "sshd", "rsync", "tmux"]
+        isolated = unshared("--net", "--pid", "--fork", "--mount-proc", "--kill-child", tools=tools)
         self.laptop, self.folder = laptop, laptop.folder / "lab"
         self.folder.mkdir()
         subprocess.run(["ssh-keygen", "-q", "-N", "", "-t", "ed25519", "-f", self.folder / "key"], check=True)
@@ -58,8 +60,6 @@ class Lab:
             self._furnish(self.folder / name)
         self._check_out()
 
-        tools = ["ip", "nsenter", "sshd", "rsync", "tmux"]
-        isolated = unshared("--net", "--pid", "--fork", "--mount-proc", "--kill-child", tools=tools)
         pairs = [word for pair in NODES.items() for word in pair]
         self.root = laptop.start([*isolated, "sh", "-ec", LAPTOP, "sh", self.folder, *pairs])
         self.root.until(lambda: self.root.said.count("Server listening") == len(NODES))

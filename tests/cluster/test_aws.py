@@ -1,12 +1,18 @@
 """cluster.yaml and its stack, through Ray's own launcher code and a mock of AWS."""
 
+import json
+import shutil
+import sys
 import tomllib
+from pathlib import Path
 
 import boto3
 import botocore.session
 import pytest
 import yaml
+from botocore.client import BaseClient
 from botocore.validate import validate_parameters
+from ray.autoscaler._private import commands
 from ray.autoscaler._private.commands import _bootstrap_config
 from ray.autoscaler._private.providers import _get_node_provider
 from ray.autoscaler._private.util import prepare_config, validate_config
@@ -34,21 +40,28 @@ def test_a_launch_file_fits_rays_schema_and_keeps_none_of_its_open_defaults(name
     assert needed | {"pyproject.toml", "constraints.txt"} <= set(config["file_mounts"].values())
 
 
-def test_the_stack_and_the_launch_file_give_a_closed_cluster_of_spot_gpus(moto, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))  # for the key pair that Ray makes
-    monkeypatch.chdir(ROOT)
+@pytest.fixture(scope="module")
+def outputs(moto):
     stack = boto3.resource("cloudformation").create_stack(
         StackName="zsl",
         TemplateBody=(ROOT / "docs/clusters/aws-stack.yaml").read_text(),
         Parameters=[{"ParameterKey": "SshRange", "ParameterValue": SSH_RANGE}],
         Capabilities=["CAPABILITY_NAMED_IAM"],
     )
-    outputs = {output["OutputKey"]: output["OutputValue"] for output in stack.outputs}
+    return {output["OutputKey"]: output["OutputValue"] for output in stack.outputs}
+
+
+@pytest.fixture
+def config(outputs, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))  # for the key pair that Ray makes
+    monkeypatch.chdir(ROOT)
     text = (ROOT / "cluster.yaml").read_text()
     text = text.replace("YOUR-BUCKET", outputs["Bucket"]).replace("sg-YOUR-GROUP", outputs["SecurityGroup"])
     assert "YOUR-" not in text
+    return _bootstrap_config(yaml.safe_load(text), no_config_cache=True)
 
-    config = _bootstrap_config(yaml.safe_load(text), no_config_cache=True)
+
+def test_the_stack_and_the_launch_file_give_a_closed_cluster_of_spot_gpus(config):
     assert autoscaled_workers(config) == [Node(cpus=8, gpus=1)] * 4
     kinds = config["available_node_types"]
     assert kinds["gpu"]["min_workers"] == 0 and kinds["gpu"]["resources"]["memory"] > 0
@@ -77,3 +90,63 @@ def test_the_stack_and_the_launch_file_give_a_closed_cluster_of_spot_gpus(moto, 
 
     provider.terminate_nodes([node.id for node in nodes.values()])
     assert {ec2.Instance(node.id).state["Name"] for node in nodes.values()} == {"terminated"}
+
+
+@pytest.mark.slow
+def test_the_heads_role_allows_all_that_ending_the_workers_asks_for(config, tmp_path, monkeypatch):
+    provider = _get_node_provider(config["provider"], config["cluster_name"], use_cache=False)
+    kinds = config["available_node_types"]
+    (head,) = provider.create_node(kinds["head"]["node_config"], {"ray-node-type": "head"}, 1)
+    provider.create_node(kinds["gpu"]["node_config"], {"ray-node-type": "worker"}, 1)
+    assert kinds["head"]["node_config"]["InstanceInitiatedShutdownBehavior"] == "terminate"
+
+    # The head's copy of the launch file names files in the head's home.
+    _, heads_copy = commands._set_up_config_for_head_node(config, provider, False, False)
+    for name in json.loads(Path(heads_copy.name).read_text())["file_mounts"]:
+        Path(name).expanduser().mkdir(parents=True, exist_ok=True)
+    asked, call = set(), BaseClient._make_api_call
+
+    def record(client, operation, parameters):
+        asked.add(f"{client.meta.service_model.service_name}:{operation}")
+        return call(client, operation, parameters)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BaseClient, "_make_api_call", record)
+        patch.setattr(commands, "POLL_INTERVAL", 0)
+        patch.setattr("tempfile.tempdir", str(tmp_path))  # where Ray keeps the file that it has resolved
+        commands.teardown_cluster(heads_copy.name, True, True, None, False)  # ray down --yes --workers-only
+    assert provider.non_terminated_nodes({}) == [head]
+    provider.terminate_nodes([head])
+
+    stack = yaml.load((ROOT / "docs/clusters/aws-stack.yaml").read_text(), yaml.BaseLoader)
+    (policy,) = stack["Resources"]["HeadRole"]["Properties"]["Policies"]
+    actions = [statement["Action"] for statement in policy["PolicyDocument"]["Statement"]]
+    allowed = {action for each in actions for action in ([each] if isinstance(each, str) else each)}
+    assert "ec2:TerminateInstances" in asked
+    assert asked - allowed == set()
+
+
+def test_shutting_down_keeps_the_log_and_ends_the_head_only_after_its_workers(machine, moto, outputs):
+    """With stand-ins for the commands that end things. The first `ray down` fails."""
+    (tools := machine.folder / "tools").mkdir()
+    scripts = {
+        "ray": 'echo "ray $1"; [ $1 = stop ] || [ -e slept ]',
+        "sleep": ": > slept",
+        "sudo": 'echo "sudo $1"',
+        "python": f'exec {sys.executable} "$@"',
+        "cut": f'exec {shutil.which("cut")} "$@"',
+        "date": "echo now",
+    }
+    for name, script in scripts.items():
+        (tools / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tools / name).chmod(0o755)
+    (machine.cwd / "sweep.log").write_text("the scores")
+    said = machine.start(
+        ["/bin/sh", ROOT / "docs/clusters/shut-down.sh", "sweep.log"],
+        PATH=str(tools),
+        ZSL_WORKSPACE=f"s3://{outputs['Bucket']}/runs",
+        AWS_ENDPOINT_URL=f"http://{moto.endpoint}",
+    ).ended()
+    assert said.splitlines() == ["ray stop", "ray down", "ray down", "sudo shutdown"]
+    kept = boto3.client("s3").get_object(Bucket=outputs["Bucket"], Key="logs/now.log")
+    assert kept["Body"].read() == b"the scores"

@@ -1,14 +1,21 @@
 """A file server on loopback that misbehaves on request."""
 
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
 class Server(HTTPServer):
-    def __init__(self):
+    def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+            self.url = self.url.replace("http:", "https:")
         self.files = {}
+        self.moved_to = None  # the server to which every request is redirected
         self.ranges = True
         self.cuts = []  # for each coming answer, the bytes after which its connection is closed
         self.requests = []
@@ -23,6 +30,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests.append((self.path, self.headers))
+        if server.moved_to:
+            self.send_response(302)
+            self.send_header("Location", server.moved_to.url + self.path)
+            self.end_headers()
+            return
         content = server.files.get(self.path.partition("?")[0].rpartition("/")[2])
         if content is None:
             self.send_error(404)

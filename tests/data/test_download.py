@@ -1,12 +1,16 @@
 import base64
 import hashlib
 import io
+import json
+import shutil
+import subprocess
 import traceback
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from orchestrator import Sweep, reproduce
 from orchestrator.core.errors import UserError
 from orchestrator.core.hashing import digest
 from orchestrator.data.download import catalogue, fetching, transfer
@@ -44,6 +48,30 @@ def test_cut_connections_are_resumed(server, tmp_path):
     server.cuts = [65_536] * 4
     assert get(server, tmp_path) == CONTENT
     assert resumed_at(server) == [0, 65_536, 131_072, 196_608, 262_144]
+
+
+def test_a_request_names_this_project(server, tmp_path):
+    get(server, tmp_path)
+    assert [headers["User-Agent"] for _, headers in server.requests] == ["zsl-orchestrator"]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_only_https_vouches_for_a_file_without_a_checksum(server, tmp_path, monkeypatch):
+    assert catalogue.XLSA17.url.startswith("https://")
+    pem = tmp_path / "server.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    pem.write_bytes(subprocess.check_output([*make.split(), "-keyout", "-"], stderr=subprocess.DEVNULL))
+    secure = Server(pem)
+    secure.files = server.files
+    with pytest.raises(UserError, match="SSLError"):
+        get(secure, tmp_path, checksum=None)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(pem))
+    assert get(secure, tmp_path, checksum=None) == CONTENT
+    secure.moved_to = server
+    with pytest.raises(UserError, match="redirects to plain http"):
+        get(secure, tmp_path, checksum=None)
+    assert get(secure, tmp_path) == CONTENT
+    secure.stop()
 
 
 def test_a_server_without_ranges_starts_over(server, tmp_path):
@@ -116,6 +144,32 @@ def test_only_what_is_missing_is_fetched(server, root, capsys):
     for _ in range(2):
         assert locate("cub", None, need_images=True).images.open(7).getpixel((0, 0)) == (7, 0, 0)
     assert [path for path, _ in server.requests] == ["/xlsa17.zip", "/photos.tgz"]
+
+
+def test_fetch_gets_what_the_sweep_would_and_leaves_the_images_unread(server, root, tmp_path, monkeypatch):
+    def fetch(**options):
+        return Sweep("eszsl_cub", workspace=tmp_path / "runs", **options).fetch()
+
+    assert fetch() == {"benchmark cub": root}
+    assert [path for path, _ in server.requests] == ["/xlsa17.zip"]
+    monkeypatch.setattr("orchestrator.data.images.ImageFiles.fingerprint", lambda _: pytest.fail("read"))
+    fetch(set={"backbone.name": "tiny"})
+    assert [path for path, _ in server.requests] == ["/xlsa17.zip", "/photos.tgz"]
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_papers_rows_are_fetched(root, tmp_path, run_main):
+    flags = ["--paper", "dsen", "--datasets", "cub", "--frozen", "--workspace", tmp_path / "runs"]
+    status, out, _ = run_main(reproduce, *flags, "--fetch", "--json")
+    assert (status, json.loads(out)) == (0, {"fetched": {"benchmark cub": str(root)}})
+    assert (root / "xlsa17").is_dir()
+    assert not (tmp_path / "runs").exists()
+
+
+def test_an_offline_sweep_without_its_data_names_fetch(server, root, tmp_path):
+    server.stop()
+    with pytest.raises(UserError, match="with --fetch"):
+        Sweep("eszsl_cub", workspace=tmp_path / "runs", local=True).run()
 
 
 def test_replaced_features_are_no_longer_official(root):

@@ -26,7 +26,9 @@ def pixels(request, tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_ROWS", 3)
     for name, content in shard_files(Ramps(), Sizing(20, squash=False)):
         (tmp_path / name).write_bytes(content)
-    return Pixels(ShardReader(tmp_path.joinpath), 16, torch.device(request.param))
+    return Pixels(
+        ShardReader(lambda names: [tmp_path / name for name in names]), 16, torch.device(request.param)
+    )
 
 
 def test_rows_come_back_across_shards(pixels):

@@ -27,7 +27,10 @@ class Benchmark:
     images: tuple[Download, ...] = ()  # not needed for a run on the published features
 
 
-XLSA17 = Download("http://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip", "xlsa17", 800_000_000, folder="xlsa17")
+# It has no stable checksum, so only https shows that a download is the authors' file.
+XLSA17 = Download(
+    "https://datasets.d2.mpi-inf.mpg.de/xian/xlsa17.zip", "xlsa17", 800_000_000, folder="xlsa17"
+)
 
 _APY = "http://vision.cs.uiuc.edu/attributes"
 _VISDA = "http://csr.bu.edu/ftp/visda/2019/multi-source"
@@ -133,7 +136,7 @@ BENCHMARKS = {
                 folder="ayahoo_test_images",
             ),
             Download(
-                "http://host.robots.ox.ac.uk/pascal/VOC/voc2008/VOCtrainval_14-Jul-2008.tar",
+                "https://thor.robots.ox.ac.uk/pascal/VOC/voc2008/VOCtrainval_14-Jul-2008.tar",
                 "VOCdevkit/VOC2008",
                 600_000_000,
                 checksum="md5:2629fa636546599198acfcfbfcf1904a",

@@ -16,6 +16,7 @@ from orchestrator.core.errors import UserError
 from orchestrator.core.hashing import file_digest
 from orchestrator.data.download import catalogue
 from orchestrator.data.download.catalogue import Download
+from orchestrator.data.download.hub import FETCH_ADVICE
 from orchestrator.data.download.transfer import Report, TransferError, mismatch, transfer, without_credentials
 from orchestrator.data.download.unpacking import ArchiveError, unpack
 from orchestrator.data.sources.xlsa17_features import write_receipts
@@ -117,7 +118,7 @@ class Fetcher:
     def _by_hand(self, items: Sequence[Download]) -> str:
         lines = [f"  {item.name}  {item.url}" for item in self.missing(items) if not self._at_hand(item)]
         advice = f"Put these files in {self.archives}, or name a mirror in ZSL_MIRROR, and run this again:"
-        return "\n".join([advice, *lines])
+        return "\n".join([advice, *lines, FETCH_ADVICE])
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

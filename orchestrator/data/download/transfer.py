@@ -18,6 +18,7 @@ FRUITLESS_ATTEMPTS = 3
 RETRY_SECONDS = 1.0
 MAX_OVERSIZE = 20  # times a rough size; it stops a server that never ends its answer
 CHUNK_BYTES = 1 << 16
+USER_AGENT = "zsl-orchestrator"  # some servers refuse the default name of a library
 
 Report = Callable[[int, int | None], None]  # bytes so far, and in all if known
 
@@ -97,8 +98,15 @@ def _continue(item: Download, url: str, part: Path, report: Report) -> bool:
     have = part.stat().st_size
     if item.exact and have == item.size:
         return True
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity"}
+    if have:
+        headers["Range"] = f"bytes={have}-"
     with requests.get(url, headers=headers, stream=True, timeout=(CONNECT_SECONDS, READ_SECONDS)) as response:
+        schemes = {urlsplit(each.url).scheme for each in [*response.history, response]}
+        if not item.checksum and url.startswith("https:") and "http" in schemes:
+            raise TransferError(
+                f"{without_credentials(url)} redirects to plain http, where anyone could replace the file."
+            )
         status = response.status_code
         span, _, length = response.headers.get("Content-Range", "").partition("/")
         if status == 416 and length == str(have):

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.core.errors import UserError
+from orchestrator.data.download.hub import cached_file, require_hub
 from orchestrator.data.file_cache import Findings, remembered, state_of
 from orchestrator.data.own.classes import unit_rows
 
@@ -36,21 +36,19 @@ def embed_names(names: Sequence[str], model: str | None = None) -> NDArray[np.fl
         vectors = _load(model).double().encode(words, normalize_embeddings=True, show_progress_bar=False)
         return {"vectors": unit_rows(np.round(vectors, DECIMALS) + 0.0)}  # adding zero turns -0.0 into 0.0
 
-    if not (files := _files_of(model)):
+    if not (files := sorted(map(str, model_folder(model).rglob("*")))):
         return embed()["vectors"]
     return remembered(["names", model, words, DECIMALS], state_of(Path(), files), embed)["vectors"]
 
 
-def _files_of(model: str) -> list[str]:
-    """Those of its folder, or of the hub's copy on this machine."""
-    from huggingface_hub import try_to_load_from_cache
-
-    folder = Path(model).absolute()
-    if not folder.is_dir():
-        with suppress(ValueError):  # not a name on the hub
-            if isinstance(config := try_to_load_from_cache(model, "config.json"), str):
-                folder = Path(config).parent
-    return sorted(map(str, folder.rglob("*")))
+def model_folder(model: str) -> Path:
+    """The folder that `model` names, or else the hub's copy on this machine, if there is one."""
+    if not Path(model).is_dir():
+        # sentence-transformers lets the names of its own models leave their owner out.
+        for repository in (model, f"sentence-transformers/{model}"):
+            if config := cached_file(repository, "config.json", "modules.json"):
+                return config.parent
+    return Path(model).absolute()
 
 
 def _load(model: str) -> Any:
@@ -63,6 +61,8 @@ def _load(model: str) -> Any:
         ) from error
     # A copy on this machine comes first: it needs no network, and an update cannot change a study's vectors.
     for local_only in (True, False):
+        if not local_only and not Path(model).is_dir():
+            require_hub(f"the text model {model!r} (ZSL_TEXT_MODEL names another, or a folder)")
         try:
             return SentenceTransformer(model, device="cpu", local_files_only=local_only)
         except Exception as error:  # the hub client and the loaders share no error type
