@@ -18,6 +18,7 @@ from orchestrator.core.errors import StorageError
 
 PATIENCE_SECONDS = 30 * 60.0
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 30.0
+SECONDS_BETWEEN_WARNINGS = 5 * 60.0
 REQUESTS_AT_ONCE = 16
 
 Arguments = ParamSpec("Arguments")
@@ -25,6 +26,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _may_wait = ContextVar("may_wait", default=True)
+_quiet_until = 0.0
 
 
 class Outage(StorageError):
@@ -47,23 +49,33 @@ def waits_out_outages(action: Callable[Arguments, Value]) -> Callable[Arguments,
     @functools.wraps(action)
     def patiently(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Value:
         # Tidying up after Ctrl-C, or after giving up, must not start a wait of its own.
-        if not _may_wait.get() or isinstance(sys.exception(), KeyboardInterrupt | Outage):
+        if isinstance(sys.exception(), KeyboardInterrupt | Outage):
             return action(*arguments, **keywords)
         deadline, pause = None, FIRST_PAUSE_SECONDS
         while True:
             try:
                 return action(*arguments, **keywords)
             except Outage as outage:
-                minutes = f"{PATIENCE_SECONDS / 60:.3g} min"
+                _warn(outage)  # in the background too, as a driver that waits for workers asks nothing else
+                if not _may_wait.get():
+                    raise
                 if deadline is None:
                     deadline = time.monotonic() + PATIENCE_SECONDS
-                    logging.getLogger(__name__).warning("%s\nTrying again for up to %s.", outage, minutes)
                 elif time.monotonic() > deadline:
-                    raise Outage(f"{outage}\nIt kept failing for {minutes}.") from None
+                    raise Outage(f"{outage}\nIt kept failing for {PATIENCE_SECONDS / 60:g} min.") from None
             time.sleep(random.SystemRandom().uniform(pause / 2, pause))  # or all workers would ask together
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
     return patiently
+
+
+def _warn(outage: Outage) -> None:
+    global _quiet_until
+    if time.monotonic() >= _quiet_until:
+        _quiet_until = time.monotonic() + SECONDS_BETWEEN_WARNINGS
+        logging.getLogger(__name__).warning(
+            "%s\nTrying again, until it has failed for %g min.", outage, PATIENCE_SECONDS / 60
+        )
 
 
 def side_by_side(fetch: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:

@@ -37,6 +37,7 @@ def gateway(moto):
 def store(gateway, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(outages, "FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(outages, "_quiet_until", 0.0)
     boto3.client("s3").create_bucket(Bucket=(bucket := uuid.uuid4().hex))
     return Store(f"s3://{bucket}/runs?endpoint_override={gateway.endpoint}&scheme=http&region=us-east-1")
 
@@ -94,7 +95,7 @@ def test_a_worker_waits_out_an_outage_and_writes_all_the_pieces(store, gateway, 
     gateway.fault = failing(HANG_UP)
     assert pickle.loads(pickle.dumps(store)).write("file", iter([b"one ", b"two"])) == 7
     assert store.read("file") == b"one two"
-    assert "Trying again for up to 30 min" in caplog.text
+    assert "Trying again, until it has failed for 30 min" in caplog.text
 
 
 @pytest.mark.slow
