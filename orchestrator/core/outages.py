@@ -25,6 +25,7 @@ Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+LOGGER = logging.getLogger(__name__)
 _may_wait = ContextVar("may_wait", default=True)
 _quiet_until = 0.0
 
@@ -73,9 +74,7 @@ def _warn(outage: Outage) -> None:
     global _quiet_until
     if time.monotonic() >= _quiet_until:
         _quiet_until = time.monotonic() + SECONDS_BETWEEN_WARNINGS
-        logging.getLogger(__name__).warning(
-            "%s\nTrying again, until it has failed for %g min.", outage, PATIENCE_SECONDS / 60
-        )
+        LOGGER.warning("%s\nTrying again, until it has failed for %g min.", outage, PATIENCE_SECONDS / 60)
 
 
 def side_by_side(fetch: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:

@@ -1,5 +1,6 @@
 """A sweep's progress on standard error: a live display on a terminal, and a line a run elsewhere."""
 
+import logging
 import os
 import sys
 import time
@@ -14,6 +15,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from orchestrator.core import outages
 from orchestrator.core.options import Options
 from orchestrator.core.records import Run
 from orchestrator.display.console import plain_console
@@ -62,6 +64,17 @@ class Tally:
         return f"{self.done} of {self.total}"
 
 
+class _AsWarnings(logging.Handler):
+    """Shows what is logged, which would otherwise go to the log file while Ray runs."""
+
+    def __init__(self, observer: Observer) -> None:
+        super().__init__()
+        self._observer = observer
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._observer.warn(record.getMessage())
+
+
 class Progress(Observer):
     """With `shown` False it only passes warnings on. In a debugger's terminal, `live` would be in the way."""
 
@@ -79,6 +92,7 @@ class Progress(Observer):
         self._best: dict[str, tuple[float, Run, str]] = {}  # by fold, the most recently improved last
         self._has_many_studies = False
         self._started = time.time()
+        self._outages = _AsWarnings(self)
 
     @classmethod
     def for_python(cls, options: Options, shown: bool | None) -> Self:
@@ -90,9 +104,11 @@ class Progress(Observer):
         return progress
 
     def __enter__(self) -> Self:
+        outages.LOGGER.addHandler(self._outages)
         return self
 
     def __exit__(self, *_: object) -> None:
+        outages.LOGGER.removeHandler(self._outages)
         if self._live:
             self._live.stop()
         if not self._in_notebook:
