@@ -179,13 +179,15 @@ class Store:
         return None
 
     def read_json(self, name: str) -> Any:
-        content = self.read(name)
-        try:
-            return None if content is None else json.loads(content)
-        except ValueError:
-            raise StorageError(
-                f"{name} in the workspace {self} is damaged. Delete it and run again."
-            ) from None
+        previous = None
+        while (content := self.read(name)) is not None:
+            with suppress(ValueError):
+                return json.loads(content)
+            # pyarrow asks S3 for the size first, so a file that has just been replaced may be cut short.
+            if content == previous:
+                raise StorageError(f"{name} in the workspace {self} is damaged. Delete it and run again.")
+            previous = content
+        return None
 
     def fetch_each(self, fetch: Callable[[str], Value], names: Iterable[str]) -> list[Value]:
         """Call a function that reads this store for each name: at the same time, if the store is remote."""

@@ -112,6 +112,17 @@ def test_large_files_come_through_an_outage_whole(store, gateway, fault, method,
     assert len(gateway.requests) > ARROWS_ATTEMPTS
 
 
+def test_a_record_that_is_replaced_while_it_is_read_is_not_called_damaged(store, gateway):
+    def replace_it(method, path):
+        if method == "GET":
+            gateway.fault = lambda *_: None
+            store.write_json("record", "a longer one")
+
+    store.write_json("record", "short")
+    gateway.fault = replace_it
+    assert store.read_json("record") == "a longer one"
+
+
 def test_a_refusal_is_not_repeated(store, gateway):
     store.create()
     gateway.requests.clear()
