@@ -33,6 +33,7 @@ class Statistics(nn.Module):
 class Moments(Solved):
     """Two passes over the training features."""
 
+    deterministic = True
     scores = False
 
     def build(self, problem: Problem) -> Statistics:
@@ -79,6 +80,8 @@ class KernelRidge(Solved):
 
     λ is for what class vectors cannot explain, and ν / n for the error in a mean of few samples.
     """
+
+    deterministic = True
 
     shrinkage: PositiveFloat = 0.5  # added to each variance; a large one turns the whitening off
     power: PositiveFloat = 1.0  # below 1, it lifts the weak entries of the class vectors

@@ -33,7 +33,9 @@ def reproduce(arguments: Namespace) -> None:
     for name in MEANINGLESS[mode]:
         if getattr(arguments, name) not in (None, "", []) and getattr(arguments, name) is not False:
             raise UserError(f"--{name.replace('_', '-')} does not go with {mode}.")
-    options = sweep_options(arguments)
+    if len(arguments.data) > 1:
+        raise UserError("reproduce takes one --data. Name several benchmarks with --datasets.")
+    options = sweep_options(arguments, arguments.study, next(iter(arguments.data), None))
     if arguments.paper:
         find_paper(arguments.paper).pick_tables(arguments.table)  # a typo is answered before torch loads
     from orchestrator.cli.reproducing import run_paper, run_replay

@@ -1,12 +1,11 @@
 """Search a study's settings on validation data, then retrain and test the winner."""
 
 import json
-import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import redirect_stdout
+from pathlib import Path
 
 from orchestrator.cli.command import RESUMABLE, run_command
-from orchestrator.cli.flags import add_sweep_flags, sweep_options
+from orchestrator.cli.flags import MANY_ASSIGNMENTS, add_sweep_flags, by_field, names, sweep_options
 from orchestrator.core.index import catalogue, find_study, study_names
 
 
@@ -22,39 +21,41 @@ def list_studies(as_json: bool) -> None:
     print("A method's name alone runs on --data PATH. A path ending in .py is your own study.")
 
 
-def sweep(arguments: Namespace) -> None:
-    find_study(arguments.study)  # a misspelt name is answered before torch loads
-    options = sweep_options(arguments)
-    from orchestrator.display.console import plain_console
-    from orchestrator.display.progress import watching
-    from orchestrator.display.summary import print_fetched, print_plans, print_result
-    from orchestrator.search.execution import plan_studies, run_study
-    from orchestrator.search.fetching import fetch_study
-    from orchestrator.search.resolving import resolve
+def study_list(text: str) -> list[str]:
+    """Names and files between commas. A file's own name may have one too."""
+    return [text] if Path(text).expanduser().is_file() else names(text)
 
-    if arguments.fetch:
-        with redirect_stdout(sys.stderr):
-            places = fetch_study(options)
-        print_fetched(places, as_json=arguments.json)
-        return
-    if arguments.plan:
-        with redirect_stdout(sys.stderr):
-            plans = plan_studies([resolve(options, dry=True)])
-        print_plans(plans, as_json=arguments.json)
-        return
-    with watching(options, as_json=arguments.json) as progress:
-        result = run_study(resolve(options), progress)
-    print_result(plain_console(stderr=arguments.json), result)
-    if arguments.json:
-        print(json.dumps(result.model_dump()))
+
+def sweep(arguments: Namespace) -> None:
+    for name in arguments.study:
+        find_study(name)  # a misspelt name is answered before torch loads
+    rows = [
+        sweep_options(arguments, name, data) for data in arguments.data or [None] for name in arguments.study
+    ]
+    varied = by_field(arguments.vary)
+    from orchestrator.cli.sweeping import run_sweep
+
+    run_sweep(arguments, rows, varied)
 
 
 def main() -> None:
     parser = ArgumentParser(prog="python -m orchestrator.sweep", description=__doc__, allow_abbrev=False)
     what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("--study", metavar="NAME", help="METHOD_DATASET, a method with --data, or a study file")
+    what.add_argument(
+        "--study",
+        type=study_list,
+        action="extend",
+        metavar="NAME",
+        help="METHOD_DATASET, a method with --data, or a study file; several, between commas, run as one job",
+    )
     what.add_argument("--list", action="store_true", help="name every study")
     add_sweep_flags(parser)
+    parser.add_argument(
+        "--vary",
+        **MANY_ASSIGNMENTS,
+        metavar="STAGE.FIELD=A,B",
+        help="test the winning settings with each of these values of a field; it selects nothing",
+    )
     arguments = parser.parse_args()
     run_command(
         lambda: list_studies(arguments.json) if arguments.list else sweep(arguments),

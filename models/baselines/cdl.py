@@ -59,6 +59,8 @@ class CDL(Solved):
     For seen and unseen classes alike, L = ‖P - Z D1‖² + λ ‖A - Z D2‖² + γ ‖Z‖².
     """
 
+    deterministic = True
+
     λ: PositiveFloat = 1.0
     α: NonNegativeFloat = 0.1
     β: PositiveFloat = 1.0

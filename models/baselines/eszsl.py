@@ -30,6 +30,8 @@ class ESZSL(Solved):
     m is the mean square of the entries of X. It is our addition, so that one γ suits features of any scale.
     """
 
+    deterministic = True
+
     γ: PositiveFloat = 100.0
     λ: PositiveFloat = 0.1
 

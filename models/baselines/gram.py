@@ -27,6 +27,7 @@ class Products(nn.Module):
 
 
 class Gram(Solved):
+    deterministic = True
     scores = False
 
     unit_length: bool = False  # scale each sample first

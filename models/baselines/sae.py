@@ -45,6 +45,8 @@ class Autoencoder(Scorer):
 class SAE(Solved):
     """Minimises ‖X - W'S‖² + λ ‖WX - S‖², so S S' W + λ W X X' = (1 + λ) S X'. Samples are columns."""
 
+    deterministic = True
+
     λ: PositiveFloat = 0.2
     space: Space = "features"
 

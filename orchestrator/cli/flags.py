@@ -1,6 +1,7 @@
 """The flags that describe a sweep, made from its options. Parsing them loads nothing heavy."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields
 from typing import Any
 
@@ -18,6 +19,9 @@ def _assignment(text: str) -> tuple[str, str]:
     return path, value
 
 
+MANY_ASSIGNMENTS: dict[str, Any] = {"type": _assignment, "action": "extend", "nargs": "+", "default": []}
+
+
 def names(text: str) -> list[str]:
     if listed := [name.strip() for name in text.split(",") if name.strip()]:
         return listed
@@ -30,7 +34,9 @@ def _add_flag(parser: ArgumentParser, option: Field[Any]) -> None:
     if option.default is False:
         flag = {"action": "store_true"}
     elif option.name in ASSIGNMENTS:
-        flag = {"type": _assignment, "action": "extend", "nargs": "+", "default": []}
+        flag = MANY_ASSIGNMENTS
+    elif option.name == "data":
+        flag = {"action": "append", "default": []}
     elif option.name == "folds":
         flag["type"] = names
     parser.add_argument(f"--{option.name.replace('_', '-')}", **flag, **option.metadata["flag"])
@@ -49,11 +55,16 @@ def add_sweep_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
-def sweep_options(arguments: Namespace) -> Options:
+def by_field(assignments: Sequence[tuple[str, str]]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for path, value in assignments:
+        if values.setdefault(path, value) != value:
+            raise UserError(f"{path} is given twice, with different values")
+    return values
+
+
+def sweep_options(arguments: Namespace, study: str, data: str | None) -> Options:
+    """The options of one of the command's studies, on one of its data sets."""
     values = {name: getattr(arguments, name) for name in FLAGS}
-    for name in ASSIGNMENTS:
-        values[name] = {}
-        for path, value in getattr(arguments, name):
-            if values[name].setdefault(path, value) != value:
-                raise UserError(f"{path} is given twice, with different values")
-    return Options(arguments.study, **values)
+    values |= {name: by_field(values[name]) for name in ASSIGNMENTS}
+    return Options(study, **{**values, "data": data})

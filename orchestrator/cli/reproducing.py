@@ -12,12 +12,12 @@ from rich.table import Table
 from orchestrator.core.errors import SweepFailed, UserError
 from orchestrator.core.index import find_paper
 from orchestrator.core.options import Options
-from orchestrator.core.result import Result, stored_result
+from orchestrator.core.result import Result
 from orchestrator.core.store import Store
 from orchestrator.data.opening import DatasetCache
 from orchestrator.display.console import plain_console
 from orchestrator.display.progress import watching
-from orchestrator.display.summary import print_fetched, print_opener, print_plans, print_result, scores_table
+from orchestrator.display.summary import print_fetched, print_opener, print_plans, print_result, print_results
 from orchestrator.reports.build import check_paper_report, write_report
 from orchestrator.reports.folder import ReportFolder
 from orchestrator.reproduction.paper import Selection, resolve_rows
@@ -63,17 +63,8 @@ def run_paper(arguments: Namespace, options: Options) -> None:
     files: list[Path] = []
     problems = [f"{name}: {error}" for name, error in failed.items()]
     if results:
-        console.print("\nTest scores in percent, mean of n seeds ± 95% interval", style="bold")
-        console.print(
-            scores_table("study", [(name, r.seeds, r.test, r.interval) for name, r in results.items()])
-        )
+        print_results(console, results)
         folders = [study.folder for study in resolved if study.name in results]
-        for folder in folders:
-            result, standing = results[folder.name], stored_result(folder)
-            if failures := result.training_trials["failed"]:
-                console.print(f"{folder.name}: {failures} of its training trials failed.")
-            if standing and standing.test != result.test:
-                console.print(f"{folder.name}: the report keeps the result of a larger budget.")
         try:
             files = write_report(store, out, studies=folders, paper=arguments.paper, tables=arguments.table)
             console.print(f"Tables and figures: {out}")

@@ -146,6 +146,13 @@ class Study:
         }
         return replace(self, method=method, rounds=rounds, fixed=fixed)
 
+    def listed_values(self, name: str, values: Any) -> list[Any]:
+        """The values of a field that a list or its text names, in the field's type."""
+        allowed = self._distribution(name, values)
+        if not isinstance(allowed, CategoricalDistribution):
+            raise UserError(f"The values of {name} must be listed, as in 1,2,4, and not given as a range.")
+        return list(dict.fromkeys(allowed.choices))
+
     def _distribution(self, name: str, values: Any) -> Distribution:
         """Listed values are given the field's type, and a field of whole numbers gets a range of them."""
         if isinstance(values, list | tuple | range):

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from rich import box
@@ -13,6 +14,7 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 
 from orchestrator.core.metrics import Metrics
+from orchestrator.core.records import Widths
 from orchestrator.core.result import Result
 from orchestrator.display.console import plain_console
 from orchestrator.search.plan import Plan
@@ -97,25 +99,28 @@ def print_plans(plans: Sequence[Plan], *, as_json: bool, many: bool = False) -> 
         )
 
 
-def scores_table(title: str, rows: Sequence[tuple[str, int, Metrics, dict[str, float | None]]]) -> Table:
-    """Each row is a name, n, the means and half their intervals."""
+def scores_table(
+    title: str, rows: Sequence[tuple[str, int, Metrics, Widths]], validation: Sequence[str] = ()
+) -> Table:
+    """Each row is a name, n, the means and half their intervals. `validation` is a further column."""
     columns = [name for name in COLUMNS if any(name in means for _, _, means, _ in rows)]
     table = Table(
         Column(title, overflow="fold"),
         "n",
+        *(["validation"] if validation else []),
         *(COLUMNS[name] for name in columns),
         box=box.SIMPLE_HEAD,
         pad_edge=False,
     )
     table.collapse_padding = True
-    for row, count, means, halves in rows:
+    for place, (row, count, means, halves) in enumerate(rows):
         cells = [
             f"{means[name]:.1f}" + ("" if halves[name] is None else f" ± {halves[name]:.1f}")
             if name in means
             else "-"
             for name in columns
         ]
-        table.add_row(row, str(count), *cells)
+        table.add_row(row, str(count), *validation[place : place + 1], *cells)
     return table
 
 
@@ -144,6 +149,37 @@ def print_result(console: Console, result: Result) -> None:
     for name, fold in result.folds.items():
         console.print(f"Model for {name}: {fold.model}" if len(result.folds) > 1 else f"Model: {fold.model}")
     print_opener(console, result)
+
+
+def print_results(console: Console, results: Mapping[str, Result], *, varied: bool = False) -> None:
+    """One table of several results, by title. Variations show their validation scores too."""
+    if not results:
+        return
+    rows = [(title, result.seeds, result.test, result.interval) for title, result in results.items()]
+    table = scores_table(
+        "variation" if varied else "study", rows, validation=_validation(results) if varied else ()
+    )
+    console.print(f"\nTest scores in percent, {SPREAD}", style="bold")
+    console.print(table)
+    for title, result in results.items():
+        if failures := result.training_trials["failed"]:
+            console.print(f"{title}: {failures} of its training trials failed.")
+    about: dict[str, list[str]] = {}
+    for title, result in results.items():
+        for note in result.notes:
+            about.setdefault(note, []).append(title)
+    for note, titles in about.items():
+        console.print(
+            f"Note: {note}" if len(titles) == len(results) else f"Note on {', '.join(titles)}: {note}"
+        )
+
+
+def _validation(results: Mapping[str, Result]) -> list[str]:
+    """Each result's objective on validation data, as a mean over its folds."""
+    return [
+        f"{result.objective} {fmean(fold.val[result.objective] for fold in result.folds.values()):.1f}"
+        for result in results.values()
+    ]
 
 
 def print_opener(console: Console, result: Result) -> None:

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.core.errors import Inapplicable, UserError, unknown
+from orchestrator.core.errors import UserError, unknown
 from orchestrator.core.index import catalogue
 from orchestrator.core.options import Options
 from orchestrator.core.papers import Paper
-from orchestrator.core.study import Method
 from orchestrator.data.opening import DatasetCache
 from orchestrator.search.resolved import ResolvedStudy
-from orchestrator.search.resolving import draft, resolve
+from orchestrator.search.several import resolve_several
 
 
 @dataclass(frozen=True)
@@ -58,29 +57,7 @@ def resolve_rows(
 ) -> tuple[list[ResolvedStudy], dict[str, str]]:
     """The rows that apply, and why the others do not. --set and --search reach those that have the field."""
     names = selection.studies(on_given_data=options.data is not None)
-    methods = {name: draft(replace(options, study=name, set={}, search={})).method for name in names}
-    for path in [*options.set, *options.search]:
-        if not any(_has(method, path) for method in methods.values()):
-            # It raises, with hints from the paper's own method if that is among the rows.
-            own_method = [name for name in names if name.split("_")[0] == selection.paper.method]
-            methods[min(own_method or names, key=len)].resolve(path)
-    datasets, studies, skipped = datasets or DatasetCache(), [], {}
-    for name, method in methods.items():
-        fixed = {path: value for path, value in options.set.items() if _has(method, path)}
-        search = {path: values for path, values in options.search.items() if _has(method, path)}
-        try:
-            row = replace(options, study=name, set=fixed, search=search)
-            studies.append(resolve(row, dry=dry, datasets=datasets))
-        except Inapplicable as reason:
-            skipped[name] = str(reason)
-    if not studies:
-        raise UserError("\n".join(skipped.values()))
-    return studies, skipped
-
-
-def _has(method: Method, path: str) -> bool:
-    try:
-        method.resolve(path)
-    except UserError:
-        return False
-    return True
+    own = [name for name in names if name.split("_")[0] == selection.paper.method]
+    rows = [replace(options, study=name) for name in names]
+    hints_from = replace(options, study=min(own or names, key=len))
+    return resolve_several(rows, dry=dry, datasets=datasets, hints_from=hints_from)

@@ -37,12 +37,12 @@ from orchestrator.runner.jobs import ExtractJob, Job, JobEnded, JobKind, JobResu
 from orchestrator.runner.keys import FEATURES
 from orchestrator.runner.watchdog import Watchdog
 from orchestrator.training.checkpoint import Checkpoint, serialise
-from orchestrator.training.device import Lane, describe, reseed
+from orchestrator.training.device import Lane, describe, random_state, reseed
 from orchestrator.training.exhibits import real_sample, training_sample
 from orchestrator.training.inference import Diverged, extract, predict
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.parallel import TrainableBackbone, is_leader, world_size
-from orchestrator.training.stages import EndToEnd, Solved, Trained
+from orchestrator.training.stages import EndToEnd, Solved, Trained, are_deterministic
 
 # About two minutes of ResNet-50 on an H100, where compiling takes 40 s and saves over a quarter.
 PIXELS_WORTH_COMPILING = 500_000 * 224**2
@@ -183,6 +183,7 @@ class _StageRun:
             else None
         )
         reseed(device, self.resolved.seed)
+        self._first_random_state = random_state(device)
         # Nothing in the context refers back to this object, so that a short job frees its memory at once.
         self.context = inputs.make_context(
             job.chain,
@@ -206,6 +207,7 @@ class _StageRun:
         if isinstance(stage, Solved):
             with torch.no_grad():
                 stage.solve(self.model, self.context)
+            self._refuse_hidden_randomness()
         else:
             assert isinstance(stage, Trained)
             hooks = replace(self._hooks(checkpoint), on_report=on_report if is_leader() else None)
@@ -232,6 +234,13 @@ class _StageRun:
             write_artifact(self.store, self.job.key, self._files(), **info, hardware=hardware(self.device))
         checkpoint.discard()
         return JobResult("complete", curve)
+
+    def _refuse_hidden_randomness(self) -> None:
+        """A deterministic method is fitted once, so its interval would leave out what the seeds add."""
+        has_drawn = random_state(self.device) != self._first_random_state
+        if has_drawn and are_deterministic(each.stage for each in self.job.chain):
+            kind = type(self.resolved.stage).__name__
+            raise UserError(f"{kind} drew random numbers, so it must not say `deterministic = True`.")
 
     def _compiling_pays(self, training: Training) -> bool:
         assert self.pixels

@@ -31,10 +31,17 @@ def plan_studies(studies: Sequence[ResolvedStudy]) -> list[Plan]:
 
 
 def run_study(study: ResolvedStudy, observer: Observer) -> Result:
-    (result,) = run_studies([study], observer)
-    if isinstance(result, SweepFailed):
-        raise result
-    return result
+    return raise_failures(run_studies([study], observer))[0]
+
+
+def raise_failures(ends: Sequence[Result | SweepFailed]) -> list[Result]:
+    """The results, if no study failed."""
+    results = []
+    for end in ends:
+        if isinstance(end, SweepFailed):
+            raise end
+        results.append(end)
+    return results
 
 
 def run_studies(studies: Sequence[ResolvedStudy], observer: Observer) -> list[Result | SweepFailed]:

@@ -67,7 +67,7 @@ def _test_seeds(scoring: Scoring, params: Params) -> Waiting[list[Run]]:
     damaged: dict[int, str] = {}  # the folders of models that are to be mended, by seed
     runs, pending = [], {}
     for seed in range(study.study.seeds):
-        title = f"{study.name} {fold.name} seed {seed}"
+        title = f"{study.title} {fold.name} seed {seed}"
         pending[seed] = job = replace(study.final_job(fold, params, seed), title=title, params=params)
         runs.append(scoring.begin(series, "final", seed, params, study.settings(params)))
         scoring.follow(runs[seed], job, job.chain)

@@ -87,7 +87,7 @@ def _plan(
         memory = max(memory, cost.memory * on_one_device)
     items = [*count.rounds.values(), count.finals]
     return Plan(
-        study=study.name,
+        study=study.title,
         stages={name: type(stage).__name__ for name, stage in study.study.method.stages.items()},
         data=study.data,
         folds=[fold.name for fold in study.folds],
@@ -123,7 +123,12 @@ def _disk(count: JobCount, costs: dict[str, Cost]) -> int:
 def _changes(study: ResolvedStudy) -> list[str]:
     """How a study that is new to the workspace differs from the latest one of its name."""
     versions = list(StudyFolder.all(study.store, study.name))
-    if not versions or study.folder.version in {each.version for each in versions}:
+    if (
+        not versions
+        or study.varied
+        or study.distinction
+        or study.folder.version in {each.version for each in versions}
+    ):
         return []
     before, now = versions[-1].read("study")["definition"], study.definition
     # A stage that came or went is one change, not one for each of its fields.

@@ -13,7 +13,7 @@ from orchestrator.core.code.revisions import Revisions
 from orchestrator.core.errors import Inapplicable, UserError
 from orchestrator.core.hashing import digest
 from orchestrator.core.options import Options
-from orchestrator.core.records import StudyFolder
+from orchestrator.core.records import StudyFolder, round_series
 from orchestrator.core.space import to_text
 from orchestrator.core.stage import Threshold
 from orchestrator.core.store import Store
@@ -23,7 +23,7 @@ from orchestrator.data.folds import Fold, Split
 from orchestrator.runner.jobs import JobKind, TrainJob
 from orchestrator.runner.keys import Keys
 from orchestrator.search.rounds import ResolvedRound, learners_of, resolve_rounds, threshold_of
-from orchestrator.training.stages import Extractor, Learner, Solved
+from orchestrator.training.stages import Extractor, Learner, are_deterministic
 
 
 def default_objective(dataset: Dataset) -> str:
@@ -66,7 +66,9 @@ class ResolvedStudy:
     source: str  # what --study was
     objective_overridden: bool  # whether --objective replaced the study's own
     without_preset: Study | None = None  # where there is a preset, the study as it would otherwise be
-    chosen: Mapping[str, Params] | None = None  # by fold, for a replay, which searches nothing
+    chosen: Mapping[str, Params] | None = None  # by fold, for a replay or a variation, which search nothing
+    varied: Mapping[str, Any] | None = None  # for a variation: of which study, and with which values
+    distinction: str = ""  # what tells it from studies of the same name that run beside it
 
     def __post_init__(self) -> None:
         stages, n_domains = self.study.method.stages, max(len(self.dataset.domains) - 1, 1)
@@ -80,6 +82,10 @@ class ResolvedStudy:
                 "H cannot be maximised: no seen class has two training samples. Add --objective ZSL."
             )
         self.rounds  # noqa: B018 - a wrong search space is refused before any work
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.distinction})" if self.distinction else self.name
 
     @cached_property
     def learners(self) -> dict[str, Learner]:
@@ -120,7 +126,9 @@ class ResolvedStudy:
     @cached_property
     def rounds(self) -> list[ResolvedRound]:
         """A threshold can be chosen only where there are seen validation samples."""
-        rounds = resolve_rounds(self.study, self.options, self.objective) if self.chosen is None else []
+        if self.chosen is not None and not self.varied:
+            return []
+        rounds = resolve_rounds(self.study, self.options, self.objective)
         return [round_ for round_ in rounds if self._validates_seen or not round_.is_threshold]
 
     @cached_property
@@ -136,6 +144,11 @@ class ResolvedStudy:
         """The settings that the fold starts from."""
         return dict(self.chosen[fold.name]) if self.chosen else {}
 
+    def series(self, fold: Fold, round_: ResolvedRound, earlier: Params) -> str:
+        """The name under which a round's trials are stored. What was `given` is in the version already."""
+        given = self.given(fold)
+        return round_series(round_.name, {path: earlier[path] for path in earlier if path not in given})
+
     def trial_job(self, fold: Fold, round_: ResolvedRound, params: Params) -> TrainJob:
         """Most trials lose, so those on features keep their predictions but not their weights."""
         job = self._job(fold.search, params, self.study.seed, [], validate=True)
@@ -146,10 +159,8 @@ class ResolvedStudy:
     def final_job(self, fold: Fold, params: Params, seed: int) -> TrainJob:
         """All seeds of a deterministic method have the first one's job, unless their own is stored."""
         job = self._job(fold.final, params, seed, self.shared_by_seeds, validate=False)
-        is_deterministic = all(
-            isinstance(each, Solved) and each.deterministic for each in self.learners.values()
-        )
-        if seed and is_deterministic and not find_artifact(self.store, job.key, repair=False):
+        is_repeat = seed > 0 and are_deterministic(self.learners.values())
+        if is_repeat and not find_artifact(self.store, job.key, repair=False):
             return self.final_job(fold, params, 0)
         return job
 
@@ -182,6 +193,8 @@ class ResolvedStudy:
         entries["preset"] = self.options.preset
         for fold, params in (self.chosen or {}).items():
             entries |= {f"{path} in fold {fold}": value for path, value in params.items()}
+        if self.varied:
+            entries["variation"] = self.varied
         for name, stage in self.study.method.stages.items():
             if stage is self.backbone or isinstance(stage, Learner):
                 entries[f"code of {name}"] = f"{class_name(type(stage))} {self.keys.revisions[stage]}"

@@ -32,7 +32,7 @@ def search_study(
         lease.check()
         tracker.log(run)
         if run.state != "running":
-            observer.run_ended(study.name, run)
+            observer.run_ended(study.title, run)
 
     notes: list[str] = []
     results: dict[str, FoldResult] = {}

@@ -31,10 +31,16 @@ def _variant(study: ResolvedStudy) -> str | None:
     return next((str(value) for path, value in study.settings({}).items() if path.endswith(".variant")), None)
 
 
+def _selection(study: ResolvedStudy, fold: Fold) -> str:
+    if study.varied:
+        return f"the winners of {study.varied['of']}, and the threshold by {fold.selection}"
+    return "none: settings replayed from an earlier study" if study.chosen else fold.selection
+
+
 def fold_facts(study: ResolvedStudy, fold: Fold) -> dict[str, object]:
     domains, trained_on = study.dataset.domains, study.dataset.domain_ids[fold.final.train_rows]
     return {
-        "selection": "none: settings replayed from an earlier study" if study.chosen else fold.selection,
+        "selection": _selection(study, fold),
         "validation_domain": fold.validation_domain,
         "test_split": study.keys.split_key(fold.final),
         "origin": _origin(study).model_dump(),
@@ -68,6 +74,7 @@ def header(study: ResolvedStudy, stored: dict[str, Any] | None) -> dict[str, obj
         "classes": study.dataset.classes,
         "layout": data["layout"],
         "folds": fold_names(study.dataset),
+        **({"varied": study.varied} if study.varied else {}),
     }
     return {
         **first_written,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from orchestrator.core.errors import SweepFailed, UserError
 from orchestrator.core.hashing import derive_seed
-from orchestrator.core.records import Run, round_series
+from orchestrator.core.records import Run
 from orchestrator.core.space import ANY_VALUE, uniform
 from orchestrator.core.study import Params
 from orchestrator.data.folds import Fold
@@ -25,7 +25,7 @@ def stored_trials(study: ResolvedStudy, fold: Fold, round_: ResolvedRound, earli
 
     If every trial failed, the cause was not their settings, so they all run again.
     """
-    runs = study.folder.runs(fold.name, round_series(round_.name, earlier))
+    runs = study.folder.runs(fold.name, study.series(fold, round_, earlier))
     runs = [run for run in runs if run.number < round_.budget]
     if not any(run.state == "complete" for run in runs):
         return {}
@@ -38,7 +38,7 @@ class RoundSearch:
     def __init__(self, scoring: Scoring, round_: ResolvedRound, earlier: Params, deadline: float) -> None:
         self._scoring, self._round, self._earlier, self._deadline = scoring, round_, earlier, deadline
         self._study, self._fold, self._scheduler = scoring.study, scoring.fold, scoring.scheduler
-        self._series = round_series(round_.name, earlier)
+        self._series = self._study.series(self._fold, round_, earlier)
         self._ended = stored_trials(self._study, self._fold, round_, earlier)
         self._pending: dict[int, tuple[Run, TrainJob]] = {}
         self._known: list[Run] = []  # the trials that the sampler and the pruner may use, from the first
@@ -133,7 +133,7 @@ class RoundSearch:
             self._end(run, None, JobResult("failed", error=str(error), is_lasting=True))
             return
         run.settings = study.settings(chosen)
-        title = f"{study.name} {self._fold.name} {round_.name} {number}"
+        title = f"{study.title} {self._fold.name} {round_.name} {number}"
         job = replace(job, pruning=self._pruner.levels(), title=title, params=params)
         self._pending[number] = run, job
         self._scoring.follow(run, job, job.chain[round_.first :])

@@ -87,6 +87,12 @@ class Lane:
             self._default.graphsafe_set_state(outside)
 
 
+def random_state(device: torch.device) -> list[bytes]:
+    """It changes whenever a random number is drawn, on the CPU or on this device."""
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return [state.numpy().tobytes() for state in states]
+
+
 def reseed(device: torch.device, seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":

@@ -1,7 +1,7 @@
 """The kinds of stage that a method is made of."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -86,11 +86,16 @@ class Solved(Learner):
     """A stage that a plain function fits."""
 
     # Whether every seed gives the same weights. A method of only such stages is fitted once for all seeds.
+    # A subclass may add randomness, so it has to say so again.
     deterministic: ClassVar[bool] = False
 
     @abstractmethod
     def solve(self, model: Any, context: Context) -> None:
         """Fill in the weights of `model`, which `build` made."""
+
+
+def are_deterministic(stages: Iterable[Learner]) -> bool:
+    return all(vars(type(stage)).get("deterministic") and isinstance(stage, Solved) for stage in stages)
 
 
 class Trained(Learner):

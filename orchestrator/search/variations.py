@@ -1,0 +1,93 @@
+"""Variations of a study: its winning settings with some fields changed. They select nothing.
+
+Each is a version of the study NAME_vary. It trains once on the search's split, where its threshold is chosen
+again, and then once for each seed.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.core.errors import UserError
+from orchestrator.core.hashing import digest
+from orchestrator.core.result import Result
+from orchestrator.core.standing import standing_results
+from orchestrator.core.study import Params
+from orchestrator.data.opening import DatasetCache
+from orchestrator.search.resolved import ResolvedStudy
+from orchestrator.search.resolving import resolve
+from orchestrator.search.summaries import result_of
+
+MAX_VARIATIONS = 200
+
+
+def settled_result(study: ResolvedStudy) -> Result | None:
+    """The stored result whose winners are held, unless the options ask for a search of some budget."""
+    if study.options.trials is not None or study.options.image_trials is not None:
+        return None
+    standing = {fold.name: standing_results(study.folder, fold.name) for fold in study.folds}
+    if not all(standing.values()):
+        return None
+    return result_of(study, {name: results[0] for name, results in standing.items()})
+
+
+def resolve_variations(
+    study: ResolvedStudy,
+    values: Mapping[str, Any],
+    result: Result | None,
+    *,
+    dry: bool,
+    datasets: DatasetCache,
+) -> list[ResolvedStudy]:
+    """One for each combination of the `values`. Until there is a `result`, they hold the defaults."""
+    cells, options, method = _cells(study, values), study.options, study.study.method
+    free = {*cells[0], *([study.threshold[0]] if study.threshold else [])}
+    held = {
+        fold.name: {
+            path: value
+            for path, value in (result.folds[fold.name].params if result else {}).items()
+            if path not in free and path not in study.study.fixed
+        }
+        for fold in study.folds
+    }
+    search = {path: each for path, each in options.search.items() if method.resolve(path) not in cells[0]}
+    variations = []
+    for cell in cells:
+        sweep = replace(options, set={**options.set, **cell}, search=search, trials=0, image_trials=0)
+        each = resolve(replace(sweep, timeout=None), dry=dry, datasets=datasets)
+        rounds = [round_ for round_ in each.study.rounds if round_.space and round_.space.keys() <= free]
+        words = [study.distinction, *(f"{path}={_shown(value)}" for path, value in cell.items())]
+        variations.append(
+            replace(
+                each,
+                name=f"{study.name}_vary",
+                study=replace(each.study, rounds=rounds),
+                without_preset=each.without_preset and replace(each.without_preset, rounds=rounds),
+                chosen=held,
+                varied={"of": study.name, "held": digest(study.folder.version, held)[:10], "values": cell},
+                distinction=", ".join(filter(None, words)),
+            )
+        )
+    return variations
+
+
+def _cells(study: ResolvedStudy, values: Mapping[str, Any]) -> Sequence[Params]:
+    method, listed = study.study.method, {}
+    for path, each in values.items():
+        name = method.resolve(path)
+        if name in map(method.resolve, study.options.set):
+            raise UserError(f"{name} cannot be both fixed with --set and varied with --vary.")
+        if name in listed:
+            raise UserError(f"{name} is varied twice.")
+        listed[name] = study.study.listed_values(name, each)
+    if not listed:
+        raise UserError("Name at least one field to vary.")
+    if (count := math.prod(map(len, listed.values()))) > MAX_VARIATIONS:
+        raise UserError(f"These values make {count:,} variations, and the limit is {MAX_VARIATIONS}.")
+    return [dict(zip(listed, cell, strict=True)) for cell in itertools.product(*listed.values())]
+
+
+def _shown(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
