@@ -35,7 +35,8 @@ def run_sweep(arguments: Namespace, rows: Sequence[Options], varied: Mapping[str
 
     def variations_of(study: ResolvedStudy, result: Result | None) -> list[ResolvedStudy]:
         values = for_method(study.study.method, varied)
-        return resolve_variations(study, values, result, dry=dry, datasets=datasets) if values else []
+        with redirect_stdout(sys.stderr):
+            return resolve_variations(study, values, result, dry=dry, datasets=datasets) if values else []
 
     with redirect_stdout(sys.stderr):  # whatever a study's file prints must not end up inside the JSON
         studies, skipped = resolve_several(rows, dry=dry, datasets=datasets)
