@@ -28,19 +28,23 @@ from orchestrator.search.resolving import resolve
 from orchestrator.training.checkpoint import Checkpoint
 from orchestrator.training.context import Context
 from orchestrator.training.device import Lane, default_device, reseed
+from orchestrator.training.graphs import STEPS_BEFORE_CAPTURE, has_graphs
 from orchestrator.training.inference import predict
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.recipe import Recipe
 from orchestrator.training.stages import Learner, Trained
+from orchestrator.training.tracing import NotCapturable, check_capturable
 
 Source = str | Path | Study | Callable[[Situation], Study]
 
 TIMES_CHANCE = 3
 FOLD = "sans"
-BRIEF_STEPS = 2  # a phase: one stop falls inside it, and one at its end
+# Steps a phase. With two, one stop falls inside it and one at its end; the other count replays a graph twice.
+STEPS_TO_RESUME, STEPS_TO_REPLAY = 2, STEPS_BEFORE_CAPTURE + 2
 # About 1e-4 and 1e4. A power of two changes no rounding, so even a GAN can repeat its training exactly.
 FEATURE_FACTORS = (2.0**-13, 2.0**13)
 POINTS_OF_TOLERANCE = 1.0
+LOSS_TOLERANCE = 0.01  # some CUDA kernels add in no fixed order
 
 
 class Conformance:
@@ -62,6 +66,7 @@ class Conformance:
         self.learns(times_chance)
         self.resumes()
         self.packs()
+        self.captures()
         self.reloads()
         self.ignores_scale()
 
@@ -75,8 +80,9 @@ class Conformance:
 
     def resumes(self) -> None:
         """Stopping after every step and going on from the checkpoint changes no weight."""
-        for job, expected in self._alone.items():
+        for job in self._brief_jobs(STEPS_TO_RESUME):
             if isinstance(job.chain[-1].stage, Trained):
+                expected = self._weights(job)
                 while self._one_more_step(job):
                     pass
                 advice = "Keep all that training changes in the model, its aids or an optimiser."
@@ -84,16 +90,39 @@ class Conformance:
 
     def packs(self) -> None:
         """Taking turns with a trial of another seed changes no weight."""
-        for job, expected in self._alone.items():
+        for job in self._brief_jobs(STEPS_TO_REPLAY):
+            expected = self._weights(job)
             neighbour = _variant(job, "neighbour", seed=job.chain[-1].seed + 1)
             advice = "Draw random numbers from torch's default generator, and share no state between trials."
             _require_same(expected, self._weights(job, neighbour), f"when {job.name} shared a worker", advice)
+
+    def captures(self) -> None:
+        """A `capturable` stage's steps fit in a CUDA graph. On a GPU, replaying one changes no loss."""
+        advice = "Mend that, or set capturable = False."
+        for job in self._brief_jobs(STEPS_TO_REPLAY):
+            stage = job.chain[-1].stage
+            if not (isinstance(stage, Trained) and stage.capturable):
+                continue
+            try:
+                with torch.random.fork_rng([]):
+                    check_capturable(stage, *self._build(job, 0, torch.device("cpu")), Hooks())
+            except NotCapturable as fault:
+                raise AssertionError(f"{job.name} cannot be captured: {fault}. {advice}") from None
+            if has_graphs(self._device):
+                notices: list[str] = []
+                captured = self._losses(job, stage, Hooks(on_notice=notices.append))
+                _require(not notices, f"{job.name}: {' '.join(notices)} {advice}")
+                eager = self._losses(job, stage.model_copy(update={"capture": False}), Hooks())
+                _require(
+                    np.allclose(captured, eager, rtol=LOSS_TOLERANCE, atol=LOSS_TOLERANCE),
+                    f"The losses of {job.name} change when its step is replayed from a graph. {advice}",
+                )
 
     def reloads(self) -> None:
         """A fresh module with the stored weights gives the stored answers."""
         job = self._trained
         with torch.random.fork_rng([]):
-            model, _ = self._build(job, seed=job.chain[-1].seed + 1)
+            model, _ = self._build(job, job.chain[-1].seed + 1, self._device)
         inputs.fill_from(self._store)(job.chain[-1], model)
         features = load_features(self._store, job.chain[-1].features, job.split, "eval", self._device)
         again = predict(model, features, self._split.n_seen)
@@ -154,23 +183,29 @@ class Conformance:
             )
         return replace(whole, chain=chain)
 
-    @cached_property
-    def _alone(self) -> dict[TrainJob, dict[str, Tensor]]:
-        """Each stage cut down to a few steps, with the weights it reaches undisturbed."""
+    def _brief_jobs(self, steps: int) -> list[TrainJob]:
+        """Each stage, cut down to so many steps a phase."""
         whole = self._trained
         chains = [replace(whole, chain=whole.chain[: end + 1]) for end in range(len(whole.chain))]
-        jobs = [_variant(job, "brief", stage=_brief(job.chain[-1].stage)) for job in chains]
+        jobs = [_variant(job, f"brief{steps}", stage=_brief(job.chain[-1].stage, steps)) for job in chains]
         for job in jobs:
             Checkpoint(self._store, job.key).discard()
-        return {job: self._weights(job) for job in jobs}
+        return jobs
+
+    def _losses(self, job: TrainJob, stage: Trained, hooks: Hooks) -> list[float]:
+        seed = job.chain[-1].seed
+        with torch.random.fork_rng([]), Lane(self._device).active():
+            training = Training(stage, *self._build(job, seed, self._device), seed, hooks)
+            list(training.run())
+        return [value for report in training.curve for value in report.values()]
 
     def _weights(self, job: TrainJob, *neighbours: TrainJob) -> dict[str, Tensor]:
         for outcome in run_pack(self._store, [*neighbours, job], self._device):
             _require_complete(outcome)
         return load_file(open_artifact(self._store, job.key).path(WEIGHTS))
 
-    def _build(self, job: TrainJob, seed: int) -> tuple[nn.Module, Context]:
-        store, device, resolved = self._store, self._device, job.chain[-1]
+    def _build(self, job: TrainJob, seed: int, device: torch.device) -> tuple[nn.Module, Context]:
+        store, resolved = self._store, job.chain[-1]
         reseed(device, seed)
         context = inputs.make_context(
             job.chain,
@@ -188,7 +223,8 @@ class Conformance:
         assert isinstance(resolved.stage, Trained)
         with torch.random.fork_rng([]), Lane(self._device).active():
             hooks = Hooks(checkpoint=_EveryStep(self._store, job.key))
-            training = Training(resolved.stage, *self._build(job, resolved.seed), resolved.seed, hooks)
+            model, context = self._build(job, resolved.seed, self._device)
+            training = Training(resolved.stage, model, context, resolved.seed, hooks)
             next(training.run())
         return training.step < training.recipe.steps - 1
 
@@ -198,13 +234,13 @@ class _EveryStep(Checkpoint):
         return True
 
 
-def _brief(stage: Learner) -> Learner:
+def _brief(stage: Learner, steps: int) -> Learner:
     if not isinstance(stage, Trained):
         return stage
 
     def recipe(_: Trained, model: nn.Module, context: Context) -> Recipe:
         whole = stage.recipe(model, context)
-        phases = [replace(phase, steps=min(phase.steps, BRIEF_STEPS)) for phase in whole.phases]
+        phases = [replace(phase, steps=min(phase.steps, steps)) for phase in whole.phases]
         return replace(whole, phases=phases)
 
     kind: Any = type("Brief", (type(stage),), {"recipe": recipe, "__module__": __name__})

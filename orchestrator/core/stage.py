@@ -11,6 +11,8 @@ class Stage(BaseModel):
     """Fields are everything that can change the result. Hardware and worker counts are never fields."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
+    # The exception: fields that change only the speed. `--set` reaches them, but no key or record has them.
+    switches: ClassVar[tuple[str, ...]] = ()
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""

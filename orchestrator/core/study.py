@@ -36,6 +36,11 @@ class Method:
         """The "stage.field" that `path` means."""
         return find_setting(path, list(self.settings()))
 
+    def resolve_fixable(self, path: str) -> str:
+        """The same among all that can be fixed: the settings, and the switches, which cannot be searched."""
+        switches = [f"{name}.{key}" for name, stage in self.stages.items() for key in stage.switches]
+        return find_setting(path, list(dict.fromkeys([*self.settings(), *switches])))
+
     def with_params(self, params: Mapping[str, Any]) -> "Method":
         changes: dict[str, dict[str, Any]] = {}
         for path, value in params.items():
@@ -97,7 +102,7 @@ class Study:
         """The study with these fields set, and taken out of the search."""
         params: Params = {}
         for path, value in assignments.items():
-            name = self.method.resolve(path)
+            name = self.method.resolve_fixable(path)
             parsed = self._parsed(name, value)
             if params.setdefault(name, parsed) != parsed:
                 raise UserError(f"{name} is set twice, to different values")
@@ -107,7 +112,7 @@ class Study:
             space = {method.resolve(path): values for path, values in round_.space.items()}
             rounds.append(replace(round_, space={path: space[path] for path in space if path not in params}))
         settings = method.settings()
-        fixed = {**self.fixed, **{path: settings[path] for path in params}}
+        fixed = {**self.fixed, **{path: settings[path] for path in params if path in settings}}
         return replace(self, method=method, rounds=rounds, fixed=fixed)
 
     def search(self, ranges: Mapping[str, Any]) -> "Study":

@@ -13,8 +13,8 @@ from orchestrator.core.store import Store
 from orchestrator.data.folds import Split
 from orchestrator.data.shards import ShardReader
 from orchestrator.runner.jobs import ImageSet, ResolvedStage
+from orchestrator.training.backbone import TrainableBackbone
 from orchestrator.training.context import Context, Problem
-from orchestrator.training.parallel import TrainableBackbone
 from orchestrator.training.pixels import Pixels
 from orchestrator.training.stages import EndToEnd, Extractor
 

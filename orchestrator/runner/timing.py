@@ -14,7 +14,8 @@ from orchestrator.data.folds import Split
 from orchestrator.runner.debugging import breakpoints_off
 from orchestrator.runner.inputs import make_context, on_device
 from orchestrator.runner.jobs import ResolvedStage
-from orchestrator.training.device import STEPS_BEFORE_CAPTURE, autocast
+from orchestrator.training.device import autocast
+from orchestrator.training.graphs import STEPS_BEFORE_CAPTURE
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.stages import EndToEnd, Extractor, Solved, Trained
 

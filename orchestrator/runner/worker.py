@@ -36,12 +36,13 @@ from orchestrator.runner.feature_cache import load_features, rows_of
 from orchestrator.runner.jobs import ExtractJob, Job, JobKind, JobResult, TrainJob
 from orchestrator.runner.keys import FEATURES
 from orchestrator.runner.watchdog import Stalled, Watchdog
+from orchestrator.training.backbone import TrainableBackbone
 from orchestrator.training.checkpoint import Checkpoint, serialise
 from orchestrator.training.device import Lane, describe, reseed
 from orchestrator.training.exhibits import real_sample, training_sample
 from orchestrator.training.inference import Diverged, extract, predict
 from orchestrator.training.loop import Hooks, Training
-from orchestrator.training.parallel import TrainableBackbone, is_leader, world_size
+from orchestrator.training.parallel import is_leader, world_size
 from orchestrator.training.stages import EndToEnd, Solved, Trained
 
 # About two minutes of ResNet-50 on an H100, where compiling takes 40 s and saves over a quarter.

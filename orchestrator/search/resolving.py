@@ -89,7 +89,7 @@ def _applied(options: Options, source: Source, situation: Situation) -> Study:
     """The study with the options applied to it."""
     study = _as_written(source, situation)
     backbone, _ = backbone_of(study.method)
-    resolve_name = study.method.resolve
+    resolve_name = study.method.resolve_fixable
     if both := set(map(resolve_name, options.set)) & set(map(resolve_name, options.search)):
         raise UserError(f"{min(both)} cannot be both fixed with --set and searched with --search.")
     study, stages = study.fix(options.set).search(options.search), {}

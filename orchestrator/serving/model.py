@@ -23,7 +23,7 @@ from orchestrator.data.decoding import read_image
 from orchestrator.runner.inputs import on_device
 from orchestrator.serving.card import BACKBONE, CARD, FORMAT_VERSION, VECTORS, Card, is_intact, weights_file
 from orchestrator.training.context import Context, Problem
-from orchestrator.training.device import Lane, default_device, reseed
+from orchestrator.training.device import Lane, device_for_predicting, reseed
 from orchestrator.training.inference import PREDICTION_BATCH, extract
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.pixels import Pixels
@@ -43,7 +43,7 @@ class Model:
     """Loaded from a model folder, on a local path or at an s3:// address."""
 
     def __init__(self, folder: str | Path) -> None:
-        self._store, self._device = Store(folder), default_device()
+        self._store, self._device = Store(folder), device_for_predicting()
         with self._reading():
             stored = json.loads(self._store.read(CARD) or "") if self._store.size(CARD) is not None else None
         if not isinstance(stored, dict):

@@ -1,28 +1,32 @@
-"""Precision, streams, random numbers and CUDA graphs."""
+"""The device that trains: its precision, memory, streams and random numbers."""
 
 import itertools
 import platform
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Literal
 
 import torch
-from torch import Tensor
+
+from orchestrator.core.errors import UserError
+from orchestrator.training.gpu_check import machine_has_gpu, working_gpu
 
 Precision = Literal["auto", "float32"]
-Inputs = Mapping[str, Tensor]
-# Held during a capture, and by threads that may synchronise the device, which would void the capture.
-NOT_CAPTURING = threading.Lock()
-STEPS_BEFORE_CAPTURE = 3  # optimiser state and library workspaces must exist first
 LANE_STREAMS = 16  # more than the trials of a pack
 
 
 def default_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("cpu")
+    """The GPU if the machine has one, or else the CPU. A GPU that torch cannot use is a UserError."""
+    return working_gpu() if machine_has_gpu() else torch.device("cpu")
+
+
+def device_for_predicting() -> torch.device:
+    """A trained model answers quickly on a CPU too, so there a GPU that torch cannot use is no error."""
+    try:
+        return default_device()
+    except UserError:
+        return torch.device("cpu")
 
 
 @cache
@@ -31,6 +35,19 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
+def needs_float16(device: torch.device) -> bool:
+    """Whether a backbone trains in float16, which halves its memory on a GPU that has no bfloat16."""
+    return device.type == "cuda" and not has_bfloat16(device)
+
+
+def free_memory(device: torch.device) -> int | None:
+    """The bytes that this process can still take on a GPU, with those that torch has cached."""
+    if device.type != "cuda":
+        return None
+    free, _ = torch.cuda.mem_get_info(device)
+    return free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[object]:
@@ -91,33 +108,3 @@ def reseed(device: torch.device, seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
-
-
-class Graphed:
-    """Runs a step eagerly a few times, then captures it on the current stream and replays it."""
-
-    def __init__(self, step: Callable[[Inputs], None]) -> None:
-        self._step = step
-        self._calls = 0
-        self._graph: torch.cuda.CUDAGraph | None = None
-        self._static: Inputs = {}
-
-    def __call__(self, inputs: Inputs) -> None:
-        self._calls += 1
-        if self._calls <= STEPS_BEFORE_CAPTURE:
-            self._step(inputs)
-            return
-        if self._graph is None:
-            self._static = {name: tensor.clone() for name, tensor in inputs.items()}
-            self._graph = torch.cuda.CUDAGraph()
-            # "thread_local" lets other threads, such as NCCL's watchdog, go on during the capture.
-            with (
-                NOT_CAPTURING,
-                torch.cuda.graph(
-                    self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"
-                ),
-            ):
-                self._step(self._static)
-        for name, tensor in inputs.items():
-            self._static[name].copy_(tensor, non_blocking=True)
-        self._graph.replay()

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,13 +16,17 @@ from orchestrator.core.hashing import derive_seed
 from orchestrator.core.metrics import Metrics
 from orchestrator.core.records import Curve
 from orchestrator.data.order import Order
+from orchestrator.training.backbone import TrainableBackbone, buffers_restored
 from orchestrator.training.checkpoint import Checkpoint
 from orchestrator.training.context import Context
-from orchestrator.training.device import Graphed, Inputs, autocast, reseed
+from orchestrator.training.device import autocast, free_memory, needs_float16, reseed
+from orchestrator.training.graphs import STEPS_BEFORE_CAPTURE, Inputs, Step, capture, has_graphs
+from orchestrator.training.memory import Measurement, measure, room_for_activations
 from orchestrator.training.meters import LossMeter, SpeedMeter
-from orchestrator.training.parallel import average_gradients, from_leader, world_size
+from orchestrator.training.parallel import average_gradients, from_leader, in_any_worker, world_size
 from orchestrator.training.pixels import ahead
-from orchestrator.training.recipe import Batch, Phase, total_loss
+from orchestrator.training.recipe import Batch, Loss, Phase, Update, total_loss
+from orchestrator.training.scaling import LossScaling
 from orchestrator.training.stages import Trained
 
 STEPS_A_TABLE = 128  # batch positions go to the device this many steps at a time
@@ -38,6 +43,8 @@ class Hooks:
     checkpoint: Checkpoint | None = None
     # Called with the curve so far after every report, before `should_stop`, in every worker of the trial.
     on_report: Callable[[Curve], None] | None = None
+    # Told in a sentence when training goes on in a slower way.
+    on_notice: Callable[[str], None] = lambda text: None
 
 
 class Training:
@@ -54,7 +61,13 @@ class Training:
         )
         self._losses = LossMeter([update.name for update in updates], context.device)
         self._speed = SpeedMeter()
-        self._graphed = context.device.type == "cuda" and stage.capturable and world_size() == 1
+        self._backbones = [each for each in context.encoders if isinstance(each, TrainableBackbone)]
+        in_float16 = bool(self._backbones) and stage.precision == "auto" and needs_float16(context.device)
+        for backbone in self._backbones:
+            backbone.in_float16 = in_float16
+        self._scaling = LossScaling(self._optimizers, context.device, enabled=in_float16)
+        self._capturable = has_graphs(context.device) and stage.capturable and world_size() == 1
+        self._captures = self._capturable and stage.capture
         self.curve: Curve = []
         self.step = 0
 
@@ -96,18 +109,22 @@ class Training:
         groups = [group for update in phase.updates for group in update.optimizer.param_groups]
         for group in groups:
             group.setdefault("initial_lr", float(group["lr"]))
-            if self._graphed:  # a graph would keep a Python number for ever, but rereads a tensor
+            if self._capturable:  # a graph would keep a Python number for ever, but rereads a tensor
                 group["lr"] = torch.tensor(group["initial_lr"], device=device)
-        run: Callable[[Inputs], None] = partial(self._step, phase)
-        run = Graphed(run) if self._graphed else run
+        run: Step = partial(self.take_step, phase)
         self.modules.train()
         for index, inputs in enumerate(self._inputs(phase, first, earlier_draws), first):
             factor = phase.schedule(index / phase.steps)
             for group in groups:
-                if self._graphed:
+                if self._capturable:
                     group["lr"].fill_(group["initial_lr"] * factor)
                 else:
                     group["lr"] = group["initial_lr"] * factor
+            if index == first and self._backbones:
+                self._fit_backbones(phase, inputs)
+                self._try_compiling(phase, inputs)
+            if index == first + STEPS_BEFORE_CAPTURE and self._captures:
+                run = self._try_capturing(run, inputs)
             reseed(device, self._seed + self.step)
             run(inputs)
             self.step += 1
@@ -126,26 +143,99 @@ class Training:
                 pixels = {f"pixels{draw}": each for draw, each in enumerate(itertools.islice(images, draws))}
                 yield {"positions": on_device[i], "progress": progress[i], **pixels}
 
-    def _step(self, phase: Phase, inputs: Inputs) -> None:
-        turns = (update for update in phase.updates for _ in range(update.repeats))
-        for draw, update in enumerate(turns):
-            batch = Batch(
-                self._context, inputs["positions"][draw], inputs["progress"], inputs.get(f"pixels{draw}")
-            )
-            parameters = [each for group in update.optimizer.param_groups for each in group["params"]]
-            update.optimizer.zero_grad()
-            with autocast(self._context.device, self._stage.precision):
-                loss = update.loss(batch)
-                total = total_loss(loss)
-            total.backward(inputs=parameters)
+    def take_step(self, phase: Phase, inputs: Inputs) -> None:
+        """Each of the phase's updates in turn. This is what a CUDA graph holds."""
+        for draw, update in enumerate(_turns(phase)):
+            total, loss = self._find_gradients(update, inputs, draw)
             if world_size() > 1:
-                average_gradients([each for each in parameters if each not in self._in_encoders])
-            update.optimizer.step()
+                average_gradients([each for each in _parameters(update) if each not in self._in_encoders])
+            self._scaling.step(update.optimizer)
             self._losses.add(update.name, total, loss)
+
+    def _loss(self, update: Update, inputs: Inputs, draw: int) -> tuple[Tensor, Loss]:
+        positions, pixels = inputs["positions"][draw], inputs.get(f"pixels{draw}")
+        with autocast(self._context.device, self._stage.precision):
+            loss = update.loss(Batch(self._context, positions, inputs["progress"], pixels))
+            return total_loss(loss), loss
+
+    def _find_gradients(self, update: Update, inputs: Inputs, draw: int) -> tuple[Tensor, Loss]:
+        update.optimizer.zero_grad()
+        total, loss = self._loss(update, inputs, draw)
+        # Recomputing activations runs BatchNorm again, which would count the batch twice.
+        recomputing = [backbone for backbone in self._backbones if backbone.recomputes]
+        with buffers_restored(nn.ModuleList(recomputing)) if recomputing else nullcontext():
+            self._scaling.scaled(total, update.optimizer).backward(inputs=_parameters(update))
+        return total, loss
+
+    def _fit_backbones(self, phase: Phase, inputs: Inputs) -> None:
+        """Leave float16 if the backbone overflows in it, and recompute activations if they would not fit."""
+        device = self._context.device
+        if (free := free_memory(device)) is None:
+            return
+        found = self._measure(phase, inputs)
+        overflows = self._backbones[0].in_float16 and not all(each.is_finite for each in found)
+        if in_any_worker(overflows, device):
+            for backbone in self._backbones:
+                backbone.in_float16 = False
+            self._hooks.on_notice("The backbone overflows in float16, so it trains in float32.")
+            found = self._measure(phase, inputs)
+        needed = max(each.activations for each in found)
+        if in_any_worker(needed > room_for_activations(free, self.modules), device):
+            for backbone in self._backbones:
+                backbone.recompute_activations()
+            if self._backbones[0].recomputes:
+                self._captures = False  # recomputing rewinds the random generator, which graphs forbid
+                self._hooks.on_notice(
+                    f"A batch of {self.order.batch_size} would not fit in the GPU's memory, so activations "
+                    "are recomputed in the backward pass. That is slower, and the result is the same."
+                )
+
+    def _measure(self, phase: Phase, inputs: Inputs) -> list[Measurement]:
+        reseed(self._context.device, self._seed + self.step)
+        with buffers_restored(self.modules):
+            losses = [partial(self._loss, update, inputs, draw) for draw, update in enumerate(_turns(phase))]
+            return [measure(loss, self._backbones) for loss in losses]
+
+    def _try_compiling(self, phase: Phase, inputs: Inputs) -> None:
+        """torch compiles in the first forward and backward pass, so these are rehearsed before they count."""
+        if not any(backbone.is_compiled for backbone in self._backbones):
+            return
+        try:
+            self._rehearse(phase, inputs)
+            return
+        except Exception as error:
+            reason = _reason(error)
+        for backbone in self._backbones:
+            backbone.stop_compiling()
+        self._rehearse(phase, inputs)  # if this raises too, compiling was not the cause
+        self._hooks.on_notice(f"The backbone cannot be compiled ({reason}), so it trains more slowly.")
+
+    def _rehearse(self, phase: Phase, inputs: Inputs) -> None:
+        with buffers_restored(self.modules):
+            for draw, update in enumerate(_turns(phase)):
+                self._find_gradients(update, inputs, draw)
+
+    def _try_capturing(self, step: Step, inputs: Inputs) -> Step:
+        """The step as a graph, or as it is if that fails. Either way it has yet to be run on `inputs`."""
+        try:
+            return capture(step, inputs)
+        except Exception as error:
+            reason = _reason(error)
+        # No kernel ran, but Python did: it left gradients that hold nothing, and perhaps a scaler mid-step.
+        for optimizer in self._optimizers:
+            optimizer.zero_grad()
+        self._scaling.restore(self._scaling.state())
+        self._captures = False
+        self._hooks.on_notice(
+            f"A step cannot be captured in a CUDA graph ({reason}), so it runs without one. "
+            "That is slower, and the result is the same."
+        )
+        return step
 
     def _report(self) -> None:
         with self._speed.timing():  # reading the losses waits for the steps that a GPU still has queued
             entry: dict[str, float] = {"step": self.step, **self._losses.take_means(self.step)}
+        self._scaling.check()
         if self._hooks.pixels:
             entry["images_per_second"] = self._speed.take_rate()
         if self._hooks.validate:
@@ -169,13 +259,29 @@ class Training:
             with self._speed.timing():
                 losses = self._losses.state()
             notes = {"step": self.step, "curve": self.curve, "progress": self.step / self.recipe.steps}
-            checkpoint.save(self.modules, self._optimizers, notes | losses)
+            checkpoint.save(self.modules, self._optimizers, notes | losses | self._scaling.state())
 
     def _restore(self) -> None:
         checkpoint = self._hooks.checkpoint
         if checkpoint and (notes := checkpoint.restore(self.modules, self._optimizers)):
             self.step, self.curve = notes["step"], notes["curve"]
             self._losses.restore(notes)
+            self._scaling.restore(notes)
+
+
+def _turns(phase: Phase) -> list[Update]:
+    """The updates of one step, in order. Each takes a batch of its own."""
+    return [update for update in phase.updates for _ in range(update.repeats)]
+
+
+def _parameters(update: Update) -> list[Tensor]:
+    return [each for group in update.optimizer.param_groups for each in group["params"]]
+
+
+def _reason(error: Exception) -> str:
+    """An error's first sentence. The rest has sizes and addresses, and would make each trial's notice new."""
+    first_line = str(error).strip().partition("\n")[0]
+    return first_line.partition(". ")[0].rstrip(".:") or type(error).__name__
 
 
 def _draws(phase: Phase) -> int:

@@ -6,7 +6,8 @@ batch, so a method is written for one device and its result does not depend on t
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -34,6 +35,14 @@ def from_leader(value: Any) -> Any:
     if world_size() > 1:
         dist.broadcast_object_list(box)
     return box[0]
+
+
+def in_any_worker(holds: bool, device: torch.device) -> bool:
+    """Whether something is true in at least one of the trial's workers. All of them must ask."""
+    count = torch.tensor(float(holds), device=device)
+    if world_size() > 1:
+        dist.all_reduce(count)
+    return bool(count)
 
 
 class _Gather(torch.autograd.Function):
@@ -131,10 +140,7 @@ def _shared_batch_norm(
 
 
 class _SharingStatistics(TorchFunctionMode):
-    """Makes batch normalisation use the statistics of all workers' images.
-
-    torch's SyncBatchNorm refuses CPUs, and swapping modules would drop activations that timm fuses in.
-    """
+    """Makes batch normalisation use the statistics of all workers' images."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -142,44 +148,31 @@ class _SharingStatistics(TorchFunctionMode):
         return (_shared_batch_norm if func is F.batch_norm else func)(*args, **kwargs or {})
 
 
-def _replicate(network: nn.Module) -> nn.Module:
+def _call_sharing_statistics(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    with _SharingStatistics():
+        return forward(x)
+
+
+def share_statistics(network: nn.Module, device: torch.device) -> nn.Module:
+    """The network, with every BatchNorm taking its statistics from all workers' images.
+
+    GPUs get torch's SyncBatchNorm, through timm, which keeps the activations that it fuses into a norm.
+    SyncBatchNorm refuses CPUs, so those get the slower version above.
+    """
+    if device.type == "cuda":
+        from timm.layers import convert_sync_batchnorm
+
+        return convert_sync_batchnorm(network)
+    for module in network.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.forward = partial(_call_sharing_statistics, module.forward)  # type: ignore[method-assign]
+    return network
+
+
+def replicate(network: nn.Module) -> nn.Module:
     """The network under DDP. Its buffers are not broadcast, since shared statistics keep them equal.
 
     Newer versions of torch warn about that option's name, but torch 2.11 has no other.
     """
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         return DistributedDataParallel(network, broadcast_buffers=False)
-
-
-class TrainableBackbone(nn.Module):
-    """A trainable backbone that takes the whole batch of images and gives all its features."""
-
-    def __init__(self, network: nn.Module, *, frozen_batch_norm: bool = False) -> None:
-        super().__init__()
-        self.network = network
-        self._frozen_batch_norm = frozen_batch_norm
-        # In lists, or the wrappers would become submodules and rename the weights.
-        self._compiled: list[Callable[[Tensor], Tensor]] = []
-        self._wrapped = [_replicate(network)] if world_size() > 1 else []
-
-    def compile_network(self) -> None:
-        """Compile it for training on one worker. torch keeps the kernels on disk for later trials."""
-        self._compiled = [torch.compile(self.network, dynamic=False)]
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for module in self.modules():
-            if self._frozen_batch_norm and isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.eval()
-        return self
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.encode_share(images[own_share()], len(images))
-
-    def encode_share(self, images: Tensor, total: int) -> Tensor:
-        if not self._wrapped:
-            network = self._compiled[0] if self._compiled else self.network
-            return network(images).float()
-        with _SharingStatistics():
-            features = (self._wrapped[0] if torch.is_grad_enabled() else self.network)(images)
-        return gather(features.float(), total)

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from orchestrator.training.device import NOT_CAPTURING
+from orchestrator.training.graphs import NOT_CAPTURING
 from orchestrator.training.parallel import own_share
 
 Request = TypeVar("Request")

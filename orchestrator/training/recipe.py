@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from orchestrator.training.backbone import TrainableBackbone
 from orchestrator.training.context import Context
-from orchestrator.training.parallel import TrainableBackbone, gather
+from orchestrator.training.parallel import gather
 
 Schedule = Callable[[float], float]  # from the share of the phase that is done to a factor on the rate
 Terms = Mapping[str, Tensor]  # the named parts of a loss: scalars, each already multiplied by its weight

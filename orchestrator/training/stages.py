@@ -90,8 +90,11 @@ class Trained(Learner):
 
     # Whether a step has fixed shapes and no host sync, and so can be captured in a CUDA graph.
     capturable: ClassVar[bool] = False
+    switches = ("capture",)
 
     precision: Precision = "auto"
+    # Whether a GPU may capture the step, and compile the backbone.
+    capture: bool = Field(default=True, exclude=True)
 
     @abstractmethod
     def recipe(self, model: Any, context: Context) -> Recipe:

@@ -4,68 +4,26 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from orchestrator.core.index import find_study
 from orchestrator.core.study import Situation
+from orchestrator.training.backbone import TrainableBackbone
 from orchestrator.training.device import threads
-from orchestrator.training.loop import Hooks, Training
-from orchestrator.training.parallel import TrainableBackbone
-from orchestrator.training.recipe import Phase, Recipe, Update, adam, constant
+from orchestrator.training.loop import Hooks
+from orchestrator.training.recipe import Phase, Recipe, Update, adam
 from orchestrator.training.stages import Learner, Trained
+from orchestrator.training.tracing import check_capturable
 from search_spaces import METHODS
 from tests.toys import Linear, make_context
 
-aten = torch.ops.aten
 SIDE, WIDTH = 4, 48  # flattened images are the features
-
-
-class Trace(TorchDispatchMode):
-    """The operations, with all that a graph would freeze: their shapes and their Python arguments."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op.overloadpacket in (aten.index, aten.index_put, aten.index_put_):
-            reads = any(each is not None and each.dtype == torch.bool for each in args[1])
-        else:
-            reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags)
-        assert not reads, f"{op} waits for the device"
-        assert op is not aten.lift_fresh.default, "a tensor is copied from the host"
-        result = op(*args, **kwargs or {})
-        assert not any(isinstance(each, Tensor) and each.is_meta for each in tree_leaves(result)), (
-            f"{op} names no device"
-        )
-        if op.namespace == "aten":
-            self.calls.append((op, tree_map_only(Tensor, lambda each: each.shape, (args, kwargs))))
-        return result
 
 
 def check_steps(stage, model, context):
     def pixels(batch, seed):
         return torch.randint(256, (len(batch), 3, SIDE, SIDE), dtype=torch.uint8)
 
-    training = Training(stage, model, context, 0, Hooks(pixels if stage.trains_on_images else None))
-    step, traces = training._step, []
-
-    def traced(phase, inputs):
-        if not traces:  # the optimisers make their state
-            traces.append(step(phase, inputs))
-            return
-        # A tensor that names no device then shows.
-        with torch.device("meta"), Trace() as trace:
-            step(phase, inputs)
-        traces.append(trace.calls)
-
-    training._step = traced
-    for phase in training.recipe.phases:
-        traces.clear()
-        list(training.steps(replace(phase, steps=3, schedule=constant)))
-        assert traces[-2] == traces[-1], "a step differs from the one before"
+    check_capturable(stage, model, context, Hooks(pixels if stage.trains_on_images else None))
 
 
 def small(stage):

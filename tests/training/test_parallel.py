@@ -12,8 +12,9 @@ from safetensors.torch import load_file
 from timm.layers import BatchNormAct2d
 from torch import nn
 
+from orchestrator.training.backbone import TrainableBackbone
 from orchestrator.training.checkpoint import serialise
-from orchestrator.training.parallel import TrainableBackbone, average_gradients, world_size
+from orchestrator.training.parallel import average_gradients, world_size
 
 
 def one_step(frozen_batch_norm):
