@@ -14,17 +14,18 @@ from orchestrator.runner.jobs import JobKind
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.watchdog import Watchdog
 from orchestrator.runner.worker import run_pack
-from orchestrator.training.device import Lane, default_device, threads
+from orchestrator.training.device import Lane, assigned_device, default_device, threads
 
 T = TypeVar("T")
 
 
 def this_machine() -> Node:
-    return Node(usable_cores(), torch.cuda.device_count())
+    """Its cores and GPUs. A GPU that torch cannot use is a UserError."""
+    return Node(usable_cores(), torch.cuda.device_count() if default_device().type == "cuda" else 0)
 
 
 def call_here(function: Callable[[torch.device], T], resources: Resources) -> T:
-    device = default_device()
+    device = assigned_device(resources.gpus)
     with threads(max(resources.cpus, 1)), torch.random.fork_rng([]), Lane(device).active():
         result = function(device)
     if device.type == "cuda":

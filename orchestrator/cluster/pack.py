@@ -7,9 +7,11 @@ from ray import cloudpickle
 
 from orchestrator.cluster.resources import Resources
 from orchestrator.core.code.modules import class_name
+from orchestrator.core.errors import UserError
 from orchestrator.core.index import claim_package_names
 from orchestrator.core.store import Store
 from orchestrator.runner.jobs import Job, JobResult
+from orchestrator.training.device import assigned_device
 
 SIGNS_OF_EVICTION = ("node has died", "node was terminated", "preempt")  # in the text of Ray's errors
 
@@ -39,6 +41,15 @@ def unpickle(pickled: bytes) -> Any:
     """Load what the driver sent. Ray puts the driver's folder first on the path, where it may hide ours."""
     claim_package_names()
     return cloudpickle.loads(pickled)
+
+
+def refuse_unfit_worker(pack: Pack, jobs: list[Job]) -> JobResult | None:
+    """A fatal result if this worker cannot use the GPU that it was given, or has other code."""
+    try:
+        assigned_device(pack.resources.gpus)
+    except UserError as error:
+        return JobResult("fatal", error=str(error))
+    return refuse_other_code(jobs)
 
 
 def refuse_other_code(jobs: list[Job]) -> JobResult | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 import ray
+import torch
 import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig
@@ -39,6 +40,10 @@ def _open_rendezvous(file: str, timeout: timedelta) -> str | tuple[str, int]:
     return address, port
 
 
+def _sees_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
 def _join(backend: str, rendezvous: str | tuple[str, int], rank: int, size: int, timeout: timedelta) -> None:
     own = ray.util.get_node_ip_address()
     for interface, addresses in psutil.net_if_addrs().items():
@@ -60,7 +65,11 @@ class _PrivateBackend(Backend):
         timeout, size = timedelta(seconds=config.timeout_s), len(worker_group)
         file = f"{config.scratch}/rendezvous-{uuid.uuid4().hex}"
         rendezvous = worker_group.execute_single(0, _open_rendezvous, file, timeout)
-        arguments = [(config.backend, rendezvous, rank, size, timeout) for rank in range(size)]
+        backend = config.backend
+        # NCCL would fail here, where Train cannot tell the user why. The worker says it once it has started.
+        if backend == "nccl" and not all(worker_group.execute(_sees_gpu)):
+            backend = "gloo"
+        arguments = [(backend, rendezvous, rank, size, timeout) for rank in range(size)]
         ray.get([worker_group.execute_single_async(rank, _join, *arguments[rank]) for rank in range(size)])
 
 

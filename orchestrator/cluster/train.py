@@ -10,7 +10,7 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer, get_device
 
 from orchestrator.cluster import ray_internals
-from orchestrator.cluster.pack import Pack, refuse_other_code, result_of_lost_worker
+from orchestrator.cluster.pack import Pack, refuse_unfit_worker, result_of_lost_worker
 from orchestrator.cluster.process import environment
 from orchestrator.cluster.process_group import PrivateTorchConfig
 from orchestrator.core.records import Curve
@@ -34,7 +34,9 @@ def run_on_train(pack: Pack, jobs: list[Job], trial_actor: ActorHandle) -> list[
     trainer = TorchTrainer(
         _run_in_worker,
         train_loop_config={"pack": pack, "trial_actor": trial_actor},
-        torch_config=PrivateTorchConfig(scratch=str(pack.scratch)),
+        torch_config=PrivateTorchConfig(
+            backend="nccl" if resources.gpus else "gloo", scratch=str(pack.scratch)
+        ),
         scaling_config=ScalingConfig(
             num_workers=resources.workers,
             use_gpu=resources.gpus > 0,
@@ -59,7 +61,7 @@ def run_on_train(pack: Pack, jobs: list[Job], trial_actor: ActorHandle) -> list[
 def _run_in_worker(config: dict[str, Any]) -> list[JobResult]:
     pack: Pack = config["pack"]
     jobs = pack.load_jobs()
-    if refusal := refuse_other_code(jobs):
+    if refusal := refuse_unfit_worker(pack, jobs):
         raise JobEnded(refusal)
 
     def send(job: Job, curve: Curve) -> None:

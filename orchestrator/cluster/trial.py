@@ -9,12 +9,12 @@ import ray
 import torch
 from ray import tune
 
-from orchestrator.cluster.pack import Pack, refuse_other_code
+from orchestrator.cluster.pack import Pack, refuse_unfit_worker
 from orchestrator.core.records import Curve
 from orchestrator.runner.jobs import Job, JobKind, JobResult, TrainJob
 from orchestrator.runner.watchdog import Watchdog
 from orchestrator.runner.worker import run_pack
-from orchestrator.training.device import default_device
+from orchestrator.training.device import assigned_device
 
 SECONDS_BETWEEN_RESULTS = 1.0
 
@@ -113,13 +113,13 @@ class PackRunner(tune.Trainable):
             )
 
             return run_on_train(pack, jobs, self._actor)
-        if refusal := refuse_other_code(jobs):
+        if refusal := refuse_unfit_worker(pack, jobs):
             return [refusal] * len(jobs)
         torch.set_num_threads(max(pack.resources.cpus, 1))
         return run_pack(
             pack.store,
             jobs,
-            default_device(),
+            assigned_device(pack.resources.gpus),
             watchdog=Watchdog(pack.store, pack.stall_seconds),
             on_report=lambda job, curve: self.note_curve(job.key, curve),
         )

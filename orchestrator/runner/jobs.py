@@ -163,6 +163,7 @@ class JobResult:
     ended: float = 0.0
     hardware: str = ""
     is_lasting: bool = False  # whether the same job would fail again, unlike one that ran out of memory
+    notices: tuple[str, ...] = ()  # for the user: where training had to go on in a slower way
 
 
 class JobEnded(BaseException):

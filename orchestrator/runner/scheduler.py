@@ -60,6 +60,7 @@ class Scheduler:
         self._extraction_failures: dict[str, JobResult] = {}
         self._copied: dict[str, SweepFailed | None] = {}  # the inputs that were asked for, with any failure
         self._stalled: set[str] = set()
+        self._notices: set[str] = set()  # those that the user has been given
 
     # For searches
 
@@ -119,6 +120,10 @@ class Scheduler:
         """Take a pack's results. Jobs that lost their worker are queued again."""
         ended = []
         for job, result in zip(pack, results, strict=True):
+            for notice in (f"{job.name}: {text}" for text in result.notices):
+                if notice not in self._notices:
+                    self._notices.add(notice)
+                    self._on_warning(notice)
             if result.state == "fatal":
                 raise StorageError(result.error)
             if result.state in ("lost", "evicted", "needs features"):

@@ -1,9 +1,7 @@
 """Running jobs in this process."""
 
 import gc
-import shutil
 import socket
-import sysconfig
 import time
 import traceback
 from bdb import BdbQuit
@@ -11,7 +9,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -80,7 +77,11 @@ def run_pack(
     With `debug`, a job's exception is raised, and does not become its result.
     """
     started = time.time()
-    running = {index: (Lane(device), _steps(store, job, device, on_report)) for index, job in enumerate(jobs)}
+    notices: list[list[str]] = [[] for _ in jobs]
+    running = {
+        index: (Lane(device), _steps(store, job, device, on_report, notices[index].append))
+        for index, job in enumerate(jobs)
+    }
     results: dict[int, JobResult] = {}
     with torch.random.fork_rng([]), watchdog.watching() if watchdog else nullcontext():
         while running:
@@ -100,6 +101,7 @@ def run_pack(
                         raise
                     result = result_of_error(error, crowded=len(jobs) > 1)
                 del running[index]
+                result = replace(result, notices=tuple(notices[index]))
                 results[index] = replace(
                     result, started=started, ended=time.time(), hardware=hardware(device)
                 )
@@ -120,12 +122,6 @@ def hardware(device: torch.device) -> str:
     return f"{world_size()} x {describe(device)} on {socket.gethostname()}"
 
 
-def _can_compile() -> bool:
-    """Triton builds a C extension, and a system's Python often comes without its headers."""
-    headers = Path(sysconfig.get_path("include", "posix_prefix"))
-    return shutil.which("gcc") is not None and (headers / "Python.h").is_file()
-
-
 def result_of_error(error: Exception, *, crowded: bool) -> JobResult:
     """Of a job that raised this. If it was `crowded` into a pack, the others may be the cause."""
     if isinstance(error, StorageError):
@@ -137,12 +133,18 @@ def result_of_error(error: Exception, *, crowded: bool) -> JobResult:
 
 
 def _steps(
-    store: Store, job: Job, device: torch.device, on_report: Callable[[Job, Curve], None] | None
+    store: Store,
+    job: Job,
+    device: torch.device,
+    on_report: Callable[[Job, Curve], None] | None,
+    on_notice: Callable[[str], None],
 ) -> Steps:
     for code in job.codes:
         code.provide_imports()
     if isinstance(job, TrainJob):
-        return (yield from _StageRun(store, job, device).steps(on_report and partial(on_report, job)))
+        return (
+            yield from _StageRun(store, job, device).steps(on_report and partial(on_report, job), on_notice)
+        )
     _extract(store, job, device)
     return JobResult("complete")
 
@@ -201,7 +203,7 @@ class _StageRun:
     def _eval_features(self) -> torch.Tensor:
         return load_features(self.store, self.resolved.features, self.job.split, "eval", self.device)
 
-    def steps(self, on_report: Callable[[Curve], None] | None) -> Steps:
+    def steps(self, on_report: Callable[[Curve], None] | None, on_notice: Callable[[str], None]) -> Steps:
         stage, checkpoint = self.resolved.stage, Checkpoint(self.store, self.job.key)
         curve: Curve = []
         if isinstance(stage, Solved):
@@ -209,10 +211,13 @@ class _StageRun:
                 stage.solve(self.model, self.context)
         else:
             assert isinstance(stage, Trained)
-            hooks = replace(self._hooks(checkpoint), on_report=on_report if is_leader() else None)
+            hooks = replace(
+                self._hooks(checkpoint), on_report=on_report if is_leader() else None, on_notice=on_notice
+            )
             training = Training(stage, self.model, self.context, self.resolved.seed, hooks)
-            if isinstance(self.context.encoder, TrainableBackbone) and self._compiling_pays(training):
-                self.context.encoder.compile_network()
+            encoder = self.context.encoder
+            if isinstance(encoder, TrainableBackbone) and stage.capture and self._compiling_pays(training):
+                encoder.compile_network()
             try:
                 finished = yield from training.run()
             except Diverged:
@@ -237,8 +242,7 @@ class _StageRun:
     def _compiling_pays(self, training: Training) -> bool:
         assert self.pixels
         work = training.recipe.steps * training.order.batch_size * self.pixels.size**2
-        possible = self.device.type == "cuda" and world_size() == 1 and _can_compile()
-        return possible and work >= PIXELS_WORTH_COMPILING
+        return self.device.type == "cuda" and world_size() == 1 and work >= PIXELS_WORTH_COMPILING
 
     def _hooks(self, checkpoint: Checkpoint) -> Hooks:
         stage, pixels, rows = self.resolved.stage, self.pixels, self.split.train_rows

@@ -21,6 +21,11 @@ def default_device() -> torch.device:
     return working_gpu() if machine_has_gpu() else torch.device("cpu")
 
 
+def assigned_device(gpus: int) -> torch.device:
+    """The device of a worker that was given so many GPUs. One that torch cannot use is a UserError."""
+    return working_gpu() if gpus else torch.device("cpu")
+
+
 def device_for_predicting() -> torch.device:
     """A trained model answers quickly on a CPU too, so there a GPU that torch cannot use is no error."""
     try:
