@@ -48,7 +48,16 @@ def test_every_method_conforms(name, shared):
     suite.learns(WEAK.get(name, TIMES_CHANCE))
     suite.resumes()
     suite.packs()
+    suite.captures()
     suite.reloads()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["dsen", "cocoa", "cumix", "fclswgan"])
+def test_the_main_methods_are_captured_on_a_gpu(name, shared):
+    suite = Conformance(name, shared)
+    suite.captures()
+    suite.packs()
 
 
 @pytest.mark.slow  # it trains each method twice more
@@ -100,6 +109,7 @@ def suite_of(stage, workspace):
         ("blind", "learns", "15 is needed"),
         ("counter", "resumes", "weight.* after linear was resumed"),
         ("numpy", "packs", "weight.* when linear shared a worker"),
+        ("counter", "captures", "linear cannot be captured: a step differs from the one before"),
         ("unsaved", "reloads", "linear answers differently"),
     ],
 )

@@ -1,5 +1,7 @@
 """Whole studies with bfloat16, graphs, packs and a compiled backbone, against eager float32."""
 
+import warnings
+
 import pytest
 import torch
 from torch._dynamo.utils import counters
@@ -51,14 +53,15 @@ def test_the_fast_path_learns_what_plain_float32_does(hardware, case, new_worksp
     sweep = Sweep(f"{name}_demo", set=settings, workspace=new_workspace("fast"), **options)
     torch.compiler.reset()
     counters.clear()
-    with monkeypatch.context() as patch:
-        patch.setattr("orchestrator.runner.worker._Learning._compiling_pays", lambda *_: True)
+    with monkeypatch.context() as patch, warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*cannot be (captured|compiled)")
+        patch.setattr("orchestrator.runner.worker._StageRun._compiling_pays", lambda *_: True)
         fast = sweep.run()
     assert (counters["stats"]["unique_graphs"] > 0) == (budget is ON_IMAGES)
 
     for title, stage in draft(sweep).method.stages.items():
         settings = settings | ({f"{title}.precision": "float32"} if hasattr(stage, "precision") else {})
-        monkeypatch.setattr(type(stage), "capturable", False, raising=False)
+        settings = settings | ({f"{title}.capture": False} if hasattr(stage, "capture") else {})
     monkeypatch.setattr("orchestrator.cluster.resources.TRIALS_A_GPU", 1)
     plain = Sweep(f"{name}_demo", set=settings, workspace=new_workspace("plain"), **options).run()
     assert plain.test["ZSL"] > 25  # chance is 5

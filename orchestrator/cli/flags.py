@@ -40,6 +40,12 @@ def add_workspace_flag(parser: ArgumentParser) -> None:
     _add_flag(parser, FLAGS["workspace"])
 
 
+def add_compute_flags(parser: ArgumentParser) -> None:
+    """Those that say where a sweep would run."""
+    for name in ("workspace", "address", "local"):
+        _add_flag(parser, FLAGS[name])
+
+
 def add_sweep_flags(parser: ArgumentParser) -> None:
     for option in FLAGS.values():
         _add_flag(parser, option)

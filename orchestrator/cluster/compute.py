@@ -50,6 +50,10 @@ class Compute:
         """Run `function` once, on a worker with these resources."""
         return call_here(function, resources)
 
+    def call_on_every_node(self, function: Callable[[int], T]) -> list[T]:
+        """Run `function` on each node that is up. It is given the number of GPUs there, and may use them."""
+        return [function(self.hardware().gpus)]
+
     def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
         """Run jobs of one kind until none is waiting or running."""
         store, device = scheduler.store, default_device()

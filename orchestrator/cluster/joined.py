@@ -104,6 +104,17 @@ class OnCluster(OnRay):
             self._submit(partial(call_here, function, resources), **_options_to_reserve(resources))
         )
 
+    def call_on_every_node(self, function: Callable[[int], T]) -> list[T]:
+        self.start()
+        import ray
+
+        tasks = []
+        for node in ray.nodes():
+            if node["Alive"]:
+                gpus = Node.having(node["Resources"]).gpus
+                tasks.append(self._submit(partial(function, gpus), num_gpus=gpus, **_options_to_run_on(node)))
+        return [self._wait(task) for task in tasks]
+
     def _submit(self, function: Callable[[], object], **options: Any) -> Any:
         import ray
 

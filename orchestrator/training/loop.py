@@ -279,9 +279,10 @@ def _parameters(update: Update) -> list[Tensor]:
 
 
 def _reason(error: Exception) -> str:
-    """An error's first sentence. The rest has sizes and addresses, and would make each trial's notice new."""
-    first_line = str(error).strip().partition("\n")[0]
-    return first_line.partition(". ")[0].rstrip(".:") or type(error).__name__
+    """The first sentence of the error behind this one. Later ones have sizes, which differ between trials."""
+    cause = getattr(error, "inner_exception", error)  # torch.compile wraps what its compiler raised
+    first_line = str(cause).strip().partition("\n")[0]
+    return first_line.partition(". ")[0].rstrip(".:") or type(cause).__name__
 
 
 def _draws(phase: Phase) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import sys
 from collections import Counter
 
 import psutil
@@ -15,6 +16,15 @@ from tests.cluster.harness import RAY, free_port, wait_for
 from tests.toys import toy_study
 
 HEAD_ID = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"  # which the provider expects
+
+CORE_FOR_A_GPU = """
+import sys
+
+if any("default_worker.py" in argument for argument in sys.orig_argv):
+    from orchestrator.training import gpu_check
+
+    gpu_check._run_kernel = lambda: gpu_check.torch.device("cpu")
+"""
 
 
 def launch(machine, head_cpus, worker, count):
@@ -78,6 +88,9 @@ def kill_node_of(pid):
 @pytest.mark.slow
 def test_a_cpu_head_gets_gpu_workers_from_zero_and_outlives_one(machine, unbroken):
     """The workers only claim a GPU, so their packs run on a core."""
+    (site := machine.folder / "site").mkdir()
+    (site / "sitecustomize.py").write_text(CORE_FOR_A_GPU)
+    machine.env["PYTHONPATH"] += f":{site}"
     launch(machine, 1, {"CPU": 1, "GPU": 1}, 2)
     machine.watch.hold(1)
     sweep = machine.sweep("--frozen")
@@ -113,6 +126,15 @@ def test_ray_train_continues_on_a_new_node_and_a_killed_driver_frees_the_cluster
 
     assert machine.sweep(*flags).result()["trials"] == {"complete": 1, "failed": 0, "pruned": 0}
     assert Counter(event["step"] for event in watch.steps() if event["rank"] == 1)[5] == 2
+
+
+@pytest.mark.slow
+def test_the_doctor_checks_a_cluster(machine):
+    address = launch(machine, 1, {"CPU": 1}, 0)
+    flags = ["--address", address, "--workspace", machine.workspace]
+    said = machine.start([sys.executable, "-m", "orchestrator.doctor", *flags]).ended()
+    assert said.count("steps a second") == 3
+    assert "Verdict: ready." in said
 
 
 def test_the_autoscalers_cap_counts_and_a_cpu_head_takes_no_share():

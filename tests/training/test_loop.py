@@ -154,11 +154,12 @@ def test_a_stop_ends_training_at_that_report():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("stage", [Adversarial(steps=40), Heads(steps=40, hidden=8)])
-def test_a_captured_step_matches_the_eager_one(monkeypatch, stage):
+def test_a_captured_step_matches_the_eager_one(stage):
     stage = stage.replace(precision="float32")
-    captured = trained(stage, "cuda:0")
-    monkeypatch.setattr(type(stage), "capturable", False)
-    assert_same(captured, trained(stage, "cuda:0"), rtol=1e-3, atol=1e-3)
+    notices = []
+    captured = trained(stage, "cuda:0", on_notice=notices.append)
+    assert not notices
+    assert_same(captured, trained(stage.replace(capture=False), "cuda:0"), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("device", DEVICES)
