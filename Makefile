@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Put before the commands that start Ray, for instance to run them in a network namespace.
 SANDBOX ?=
 
-.PHONY: install demo lint test test-all test-cluster soak
+.PHONY: install demo lint test test-all test-gpu test-cluster soak
 
 install: $(VENV)/.installed
 
@@ -27,6 +27,11 @@ test: lint
 
 test-all: lint
 	$(SANDBOX) $(BIN)/python -m pytest -n 2
+
+# Installs nothing, so that it runs offline: it uses the environment if there is one, or else PYTHON.
+OUT ?= gpu-results
+test-gpu:
+	$(SANDBOX) $(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_run --out "$(OUT)" $(FLAGS)
 
 # Needs root, sshd, rsync and tmux. The test makes its own namespaces, so `ray down` reaches nothing else.
 test-cluster: install

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from search_spaces.cocoa import cocoa
 from search_spaces.dsen import dsen
 
 STAMPS = "stamps.txt"
+CUMIX: dict[str, Any] = {"η_I": 0.001, "η_F": 1.0, "β_max": 2.0, "N": 2}
 
 
 def random_backbone(folder: Path, name: str, **settings: Any) -> Backbone:
@@ -124,9 +126,9 @@ def _trivial(folder: Path, scale: float) -> Study:
     return Study(Method("trivial", stages), [Round("guess", {"guess.shift": uniform(0, 2)})], "ZSL", seeds=1)
 
 
-def _resnet50(**mixing: float) -> Callable[[Path, float], Study]:
+def _resnet50(full_steps: int = 5000, **mixing: float) -> Callable[[Path, float], Study]:
     def study(folder: Path, scale: float) -> Study:
-        size, steps = _scaled(224, scale, 32), _scaled(5000, scale**2, 40)
+        size, steps = _scaled(224, scale, 32), _scaled(full_steps, scale**2, 40)
         encoder = StampedEncoder(
             steps=steps, reports=16 if scale == 1 else 2, stamps=str(folder / STAMPS), **mixing
         )  # type: ignore[arg-type]
@@ -136,8 +138,8 @@ def _resnet50(**mixing: float) -> Callable[[Path, float], Study]:
     return study
 
 
-def _resnet101(folder: Path, scale: float) -> Study:
-    epochs, reports = (100, 26) if scale == 1 else (8, 2)
+def _resnet101(folder: Path, scale: float, full_epochs: int = 100) -> Study:
+    epochs, reports = (full_epochs, 26) if scale == 1 else (8, 2)
     stages: dict[str, Stage] = {
         "backbone": random_backbone(folder, "resnet101", image_size=_scaled(448, scale, 32)),
         "heads": Heads(steps=10),
@@ -174,7 +176,11 @@ WORKLOADS = {
     ),
     "trivial": Workload("sweep", _features(240, 12, 4, 16), _trivial, trials=200),
     "resnet50": Workload("training", _images(3840, 6), _resnet50()),
-    "cumix": Workload("training", _images(3840, 6), _resnet50(η_I=0.001, η_F=1.0, β_max=2.0, N=2)),
+    "cumix": Workload("training", _images(3840, 6), _resnet50(**CUMIX)),
     "resnet101": Workload("training", _images(2400), _resnet101),
+    # The same batches for a few seconds, which is too brief for the backbone to be compiled.
+    "resnet50-short": Workload("training", _images(1920, 6), _resnet50(320)),
+    "cumix-short": Workload("training", _images(1920, 6), _resnet50(160, **CUMIX)),
+    "resnet101-short": Workload("training", _images(1200), partial(_resnet101, full_epochs=8)),
     "extraction": Workload("extraction", lambda folder, scale: write_images(folder, 4096), _extraction),
 }

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from benchmarks import gpu_run
 from orchestrator.core.index import ROOT
 
 SHRUNK = {
@@ -24,3 +25,19 @@ def test_both_sides_of_a_workload_agree(workload):
     command = [sys.executable, "-m", "benchmarks.speed", workload, *SHRUNK[workload].split()]
     ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert "quality is equal" in ran.stdout, ran.stdout + ran.stderr[-3000:]
+
+
+def test_the_gpu_run_goes_on_after_a_failure_or_a_hang_and_keeps_what_they_said(tmp_path):
+    def part(name, code, share=1.0):
+        return gpu_run.Part(name, ["-c", code], share)
+
+    todo = [
+        part("first", "print('a reason'); raise SystemExit(1)"),
+        part("second", "import time; time.sleep(600)", share=0.001),
+        part("third", f"assert 'a reason' in open({str(tmp_path / 'summary.txt')!r}).read()"),
+    ]
+    assert not gpu_run.run_all(todo, 500, tmp_path)
+    summary = (tmp_path / "summary.txt").read_text()
+    assert summary.endswith("first: failed\nsecond: out of time\nthird: passed\n")
+    assert not gpu_run.run_all(todo[:1], 1, tmp_path)
+    assert "first: not run" in (tmp_path / "summary.txt").read_text()
