@@ -62,7 +62,9 @@ class Training:
         self._losses = LossMeter([update.name for update in updates], context.device)
         self._speed = SpeedMeter()
         self._backbones = [each for each in context.encoders if isinstance(each, TrainableBackbone)]
-        in_float16 = bool(self._backbones) and stage.precision == "auto" and needs_float16(context.device)
+        in_float16 = bool(self._backbones) and stage.precision == "auto"
+        # Workers on unlike GPUs choose alike, or scaled gradients would be averaged with unscaled ones.
+        in_float16 = in_float16 and in_any_worker(needs_float16(context.device), context.device)
         for backbone in self._backbones:
             backbone.in_float16 = in_float16
         self._scaling = LossScaling(self._optimizers, context.device, enabled=in_float16)

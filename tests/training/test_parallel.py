@@ -46,10 +46,10 @@ def both_steps(device):
 
 
 def short_of_memory(device):
-    """Training in float16 from a scale that overflows, where only the second worker lacks room."""
+    """From a scale that overflows. Only the first worker needs float16, and only the second lacks room."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("orchestrator.training.device.has_bfloat16", lambda device: False)
-        patch.setattr(loop, "needs_float16", lambda device: True)
+        patch.setattr(loop, "needs_float16", lambda device: is_leader())
         patch.setattr(loop, "free_memory", lambda device: 1 << 40 if is_leader() else 0)
         patch.setattr(scaling, "FIRST_SCALE", 2.0**19)
         training = trained(Critic(steps=10), device)
