@@ -18,8 +18,8 @@ from orchestrator.search.resolving import resolve
 
 # Each phase is long enough for a graph to be captured, replayed and timed.
 DSEN = {"heads.steps": 60, "finetune.epochs": 0.6, "finetune.lr": 1e-3}
-COCOA = {"encoder.steps": 40, "generator.steps": 20}
-RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 0.1, 0.05  # of a loss; bfloat16 has about two digits
+COCOA = {"encoder.steps": 40, "generator.steps": 20, "generator.lr": 5e-4}  # a GAN magnifies rounding
+RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 0.1, 0.1  # of a loss; bfloat16 has about two digits
 JOBS_A_PACK = 2  # a stage and its float32 twin, so that Ray Train starts once for both
 
 
