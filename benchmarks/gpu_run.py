@@ -35,6 +35,7 @@ def gpu_test_files() -> list[Path]:
 def parts(workspace: str, *, shrunk: bool) -> list[Part]:
     def tests(name: str, files: list[Path]) -> Part:
         options = ["-m", "gpu", "-v", "--tb=short", "--no-header", "-p", "no:cacheprovider"]
+        options.append("--continue-on-collection-errors")
         return Part(name, ["-m", "pytest", *options, *(str(file.relative_to(ROOT)) for file in files)], 0.4)
 
     def benchmark(workload: str, *flags: str) -> Part:

@@ -12,7 +12,7 @@ from orchestrator.core.options import Options
 from orchestrator.core.store import Store
 from orchestrator.runner.jobs import JobKind, JobResult, TrainJob
 from orchestrator.runner.scheduler import Scheduler
-from orchestrator.runner.timing import time_stage
+from orchestrator.runner.timing import Cost, run_timings, time_stage
 from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.search.resolving import resolve
 
@@ -43,7 +43,7 @@ def compare_paths(
     hardware = compute.hardware()
     one_worker = {
         JobKind.FEATURES: replace(hardware.for_features(), slots=1, pack=JOBS_A_PACK),
-        JobKind.IMAGES: replace(hardware.for_images(1, 1), slots=1, pack=JOBS_A_PACK),
+        JobKind.IMAGES: replace(hardware.for_images(1), slots=1, pack=JOBS_A_PACK),
     }
     on_images = _job(dsen, "finetune")
     cases = {
@@ -51,24 +51,21 @@ def compare_paths(
         "COCOA's generator": (cocoa, _job(cocoa, "generator")),
         "Fine-tuning on images": (dsen, on_images),
     }
+    timings = [
+        partial(time_stage, job.chain, study.folds[0].final, study.backbone) for study, job in cases.values()
+    ]
+    costs = compute.call(partial(run_timings, timings), one_worker[JobKind.FEATURES])
+    jobs = {title: job for title, (_, job) in cases.items()}
+    _run(compute, scheduler, one_worker, [twin for job in jobs.values() for twin in (job, _plain(job))])
     findings = []
-    for kind in JobKind:
-        of_kind = {title: (study, job) for title, (study, job) in cases.items() if job.kind is kind}
-        _run(
-            compute,
-            scheduler,
-            one_worker,
-            [twin for _, job in of_kind.values() for twin in (job, _plain(job))],
-        )
-        for title, (study, job) in of_kind.items():
-            finding = _compared(title, scheduler, job, _plain(job))
-            if finding.is_fine:
-                rate = _steps_a_second(compute, one_worker[kind], study, job, scheduler)
-                finding = replace(finding, text=f"{finding.text}; {rate:,.1f} steps a second")
-            say(finding)
-            findings.append(finding)
+    for (title, job), cost in zip(jobs.items(), costs, strict=True):
+        finding = _compared(title, scheduler, job, _plain(job))
+        if finding.is_fine:
+            finding = replace(finding, text=f"{finding.text}; {_speed(_ended(scheduler, job), cost)}")
+        say(finding)
+        findings.append(finding)
     if workers > 1:
-        shared, resources = _variant(on_images, "shared"), hardware.for_images(workers, 1)
+        shared, resources = _variant(on_images, "shared"), hardware.for_images(workers)
         _run(compute, scheduler, {**one_worker, JobKind.IMAGES: resources}, [shared])
         findings.append(_compared(f"The same on {workers} workers", scheduler, shared, _plain(on_images)))
         say(findings[-1])
@@ -121,9 +118,8 @@ def _compared(title: str, scheduler: Scheduler, fast_job: TrainJob, plain_job: T
     return Finding(title, f"losses within {largest:.2g} of eager float32", is_fine=True)
 
 
-def _steps_a_second(
-    compute: Compute, resources: Resources, study: ResolvedStudy, job: TrainJob, scheduler: Scheduler
-) -> float:
-    """As the planner times them: one trial alone, once it has started up."""
-    cost = compute.call(partial(time_stage, job.chain, study.folds[0].final, study.backbone), resources)
-    return _ended(scheduler, job).curve[-1]["step"] / cost.seconds
+def _speed(result: JobResult, cost: Cost) -> str:
+    """As the planner times it: one trial alone, once it has started up."""
+    if cost.error:
+        return f"not timed ({cost.error})"
+    return f"{result.curve[-1]['step'] / cost.seconds:,.1f} steps a second"

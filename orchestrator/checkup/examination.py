@@ -31,13 +31,13 @@ def examine(options: Options) -> list[str]:
         compute = choose_compute(options, ray, log, [], say)
         hardware = compute.hardware()
         say(f"Checking {hardware}, at commit {software()['git.commit'][:10]}")
-        nodes = compute.call_on_every_node(examine_node)
+        nodes = compute.call_on_every_node(examine_node, say)
         for node in nodes:
             say(str(node))
         compute.check_workspace(store, hardware.for_features())
         say(f"Workspace {store}: every node that would run jobs can read and write it")
         workers = options.workers or (2 if hardware.gpus > 1 else 1)
-        hardware.for_images(workers, 1)  # refuses more than there can be
+        hardware.for_images(workers)  # refuses more than there can be
         findings = compare_paths(compute, scratch, workers, lambda line: say(str(line)))
     return differences(nodes) + [f"{each.title} went wrong." for each in findings if not each.is_fine]
 

@@ -15,22 +15,19 @@ from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.watchdog import Watchdog
 from orchestrator.runner.worker import run_pack
 from orchestrator.training.device import Lane, assigned_device, default_device, threads
+from orchestrator.training.gpu_check import count_gpus
 
 T = TypeVar("T")
 
 
 def this_machine() -> Node:
-    """Its cores and GPUs. A GPU that torch cannot use is a UserError."""
-    return Node(usable_cores(), torch.cuda.device_count() if default_device().type == "cuda" else 0)
+    return Node(usable_cores(), count_gpus())
 
 
 def call_here(function: Callable[[torch.device], T], resources: Resources) -> T:
     device = assigned_device(resources.gpus)
     with threads(max(resources.cpus, 1)), torch.random.fork_rng([]), Lane(device).active():
-        result = function(device)
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-    return result
+        return function(device)
 
 
 class Compute:
@@ -47,10 +44,10 @@ class Compute:
         """Raise UserError if workers on other machines cannot read and write the workspace."""
 
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
-        """Run `function` once, on a worker with these resources."""
+        """Run `function` once in each worker of these resources, and give the first one's result."""
         return call_here(function, resources)
 
-    def call_on_every_node(self, function: Callable[[int], T]) -> list[T]:
+    def call_on_every_node(self, function: Callable[[int], T], on_status: Callable[[str], None]) -> list[T]:
         """Run `function` on each node that is up. It is given the number of GPUs there, and may use them."""
         return [function(self.hardware().gpus)]
 

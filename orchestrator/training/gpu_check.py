@@ -23,6 +23,19 @@ def machine_has_gpu() -> bool:
     return torch.cuda.device_count() > 0 or bool(_ask_driver("name")) or _driver_is_half_updated()
 
 
+def count_gpus() -> int:
+    """This machine's GPUs, or a UserError if CUDA cannot start on them.
+
+    Where it can, the kernel is left to the workers, since a process that runs one holds GPU memory for good.
+    """
+    if not machine_has_gpu():
+        return 0
+    with warnings.catch_warnings(action="ignore"):
+        if not torch.cuda.is_available():
+            working_gpu()  # which raises, with the cause
+    return torch.cuda.device_count()
+
+
 def working_gpu() -> torch.device:
     """This process's GPU, once a small kernel has run on it. Otherwise a UserError says what to install."""
     try:

@@ -6,8 +6,8 @@ import torch
 from orchestrator import Sweep
 from orchestrator.cluster.resources import Node
 from orchestrator.core.errors import UserError
-from orchestrator.runner.timing import Cost
 
+CPU = torch.device("cpu")
 SMALL = {"backbone.name": "tiny", "backbone.image_size": 16, "encoder.batch_size": 8}
 
 
@@ -18,7 +18,7 @@ def test_a_worker_that_cannot_use_its_gpu_says_so(data, workspace, monkeypatch, 
     """Ray is told of a GPU that is not there, and the plan is made as if on a sound node."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr("orchestrator.cluster.session.this_machine", lambda: Node(1, 1))
-    monkeypatch.setattr("orchestrator.cluster.compute.Compute.call", lambda *_: Cost(1.0, 0, 0))
+    monkeypatch.setattr("orchestrator.cluster.session.OnRay.call", lambda _, timing, __: timing(CPU))
     sweep = Sweep("spnet", data, frozen=frozen, set=SMALL, trials=0, seeds=1, workspace=workspace)
     with pytest.raises(UserError, match="cannot use the GPU of") as raised:
         sweep.run()
