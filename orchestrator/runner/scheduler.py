@@ -123,7 +123,7 @@ class Scheduler:
             for notice in (f"{job.name}: {text}" for text in result.notices):
                 if notice not in self._notices:
                     self._notices.add(notice)
-                    self._on_warning(notice)
+                    self.on_warning(notice)
             if result.state == "fatal":
                 raise StorageError(result.error)
             if result.state in ("lost", "evicted", "needs features"):
