@@ -94,7 +94,7 @@ def run_side(arguments: Namespace) -> None:
     workload, data, scratch = WORKLOADS[arguments.workload], Path(arguments.folder), Path(arguments.scratch)
     study, trials = workload.study(data, arguments.scale), arguments.trials or workload.trials
     options: dict[str, Any] = {"frozen": workload.kind != "training", "address": "local", "yes": True}
-    sweep = Sweep(study, arguments.data or data, trials=trials, workspace=scratch, **options)
+    sweep = Sweep(study, arguments.data or data, trials=trials, workspace=scratch / "workspace", **options)
     design = resolve(sweep) if arguments.side == "ours" else _unchecked(sweep)
     design = replace(design, folds=design.folds[:1])
     if arguments.side == "ours":

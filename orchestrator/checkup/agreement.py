@@ -55,10 +55,11 @@ def compare_paths(
         partial(time_stage, job.chain, study.folds[0].final, study.backbone) for study, job in cases.values()
     ]
     costs = compute.call(partial(run_timings, timings), one_worker[JobKind.FEATURES])
-    jobs = {title: job for title, (_, job) in cases.items()}
-    _run(compute, scheduler, one_worker, [twin for job in jobs.values() for twin in (job, _plain(job))])
     findings = []
-    for (title, job), cost in zip(jobs.items(), costs, strict=True):
+    for (title, (_, job)), cost in zip(cases.items(), costs, strict=True):
+        # Those of one kind run together, so that Ray starts their workers once.
+        alike = [other for _, other in cases.values() if other.kind is job.kind]
+        _run(compute, scheduler, one_worker, [*alike, *map(_plain, alike)])
         finding = _compared(title, scheduler, job, _plain(job))
         if finding.is_fine:
             finding = replace(finding, text=f"{finding.text}; {_speed(_ended(scheduler, job), cost)}")
