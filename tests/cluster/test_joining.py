@@ -17,15 +17,6 @@ from tests.toys import toy_study
 
 HEAD_ID = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"  # which the provider expects
 
-CORE_FOR_A_GPU = """
-import sys
-
-if any("default_worker.py" in argument for argument in sys.orig_argv):
-    from orchestrator.training import gpu_check
-
-    gpu_check._run_kernel = lambda: gpu_check.torch.device("cpu")
-"""
-
 
 def launch(machine, head_cpus, worker, count):
     """Leaves on the machine what `ray up` would leave on a head, with no worker yet."""
@@ -88,9 +79,7 @@ def kill_node_of(pid):
 @pytest.mark.slow
 def test_a_cpu_head_gets_gpu_workers_from_zero_and_outlives_one(machine, unbroken):
     """The workers only claim a GPU, so their packs run on a core."""
-    (site := machine.folder / "site").mkdir()
-    (site / "sitecustomize.py").write_text(CORE_FOR_A_GPU)
-    machine.env["PYTHONPATH"] += f":{site}"
+    machine.env["CORE_FOR_A_GPU"] = "1"
     launch(machine, 1, {"CPU": 1, "GPU": 1}, 2)
     machine.watch.hold(1)
     sweep = machine.sweep("--frozen")
