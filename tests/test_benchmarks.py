@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from benchmarks import gpu_run
+from benchmarks.workloads import StampedEncoder
+from orchestrator.core.code.identity import code_of
 from orchestrator.core.index import ROOT
 
 SHRUNK = {
@@ -41,3 +43,7 @@ def test_the_gpu_run_goes_on_after_a_failure_or_a_hang_and_keeps_what_they_said(
     assert summary.endswith("first: failed\nsecond: out of time\nthird: passed\n")
     assert not gpu_run.run_all(todo[:1], 1, tmp_path)
     assert "first: not run" in (tmp_path / "summary.txt").read_text()
+
+
+def test_a_subclass_of_a_built_in_stage_is_not_taken_for_other_code():
+    assert not code_of(StampedEncoder).differs_here()

@@ -85,7 +85,7 @@ def code_of(kind: type[Stage]) -> Code:
         caches=tuple(reach.caches),
         revisions=tuple((module, listed[module].revision) for module in revised),
         is_patched=any(sources[each.module] for each in written),
-        built_in=tuple(each for each in definitions if _is_importable(each)),
+        built_in=tuple(_defined_here(each) for each in definitions if _is_importable(each)),
         folders=folders,
         imported_late=tuple(sys.modules[name] for name in sorted(late)),
     )
@@ -111,12 +111,14 @@ def _is_importable(definition: Definition) -> bool:
     return package_of(definition.module) == BUILT_IN and definition.name.isidentifier()
 
 
+def _defined_here(definition: Definition) -> Definition:
+    """By a walk of its own. One that came through a user's subclass describes inherited fields otherwise."""
+    return Reach().define(vars(importlib.import_module(definition.module)), definition.name)
+
+
 @cache
 def _differs_here(definitions: tuple[Definition, ...]) -> bool:
     try:
-        return any(
-            Reach().define(vars(importlib.import_module(each.module)), each.name) != each
-            for each in definitions
-        )
+        return any(_defined_here(each) != each for each in definitions)
     except ImportError:
         return True
