@@ -1,4 +1,4 @@
-"""Running on a Ray that is already there: a cluster, or one that the user has initialised."""
+"""Running on a cluster, or on a Ray that the user has initialised."""
 
 import os
 import socket
@@ -59,18 +59,18 @@ def _connected_address() -> str | None:
 
 
 class OnCluster(OnRay):
-    """A Ray that someone else has started. It is left running."""
+    """A Ray of several nodes, which `connect` joins or starts."""
 
     def __init__(
         self,
-        address: str,
+        connect: Callable[[], None],
         on_status: Callable[[str], None],
         stack: ExitStack,
         log: Path,
         user_modules: Sequence[ModuleType] = (),
     ) -> None:
         super().__init__(stack, log, user_modules)
-        self._address, self._on_status = address, on_status
+        self._connect_to_cluster, self._on_status = connect, on_status
 
     def hardware(self) -> Hardware:
         """With an autoscaler, the head and the most workers that it may add."""
@@ -124,25 +124,29 @@ class OnCluster(OnRay):
             raise UserError(f"A node of the cluster cannot run this project: {error}") from None
 
     def _connect(self) -> None:
-        """Join the cluster until the stack closes. A connection that the user has made stays as it is."""
-        import ray
+        self._connect_to_cluster()
 
-        if ray.is_initialized():
-            return
-        # `ray.init` refuses a variable that `ray job submit` has set too, and those are in our environment.
-        variables = {name: value for name, value in MALLOC_SWITCHES.items() if name not in os.environ}
-        self._stack.callback(ray.shutdown)
-        try:
-            if self._address != "auto":
-                # Ray itself would retry for minutes.
-                socket.create_connection(_host_and_port(self._address), SECONDS_TO_CONNECT).close()
-            with ray_internals.init_without_side_effects():
-                ray.init(address=self._address, runtime_env={"env_vars": variables})
-        except (OSError, RuntimeError) as error:
-            raise UserError(
-                f"Cannot join the Ray cluster at {self._address}: {error}\n"
-                "Run this on one of its nodes, or add --address local to use this machine alone."
-            ) from None
+
+def join_cluster(stack: ExitStack, address: str) -> None:
+    """Join the cluster until the stack closes. A connection that the user has made stays as it is."""
+    import ray
+
+    if ray.is_initialized():
+        return
+    # `ray.init` refuses a variable that `ray job submit` has set too, and those are in our environment.
+    variables = {name: value for name, value in MALLOC_SWITCHES.items() if name not in os.environ}
+    stack.callback(ray.shutdown)
+    try:
+        if address != "auto":
+            # Ray itself would retry for minutes.
+            socket.create_connection(_host_and_port(address), SECONDS_TO_CONNECT).close()
+        with ray_internals.init_without_side_effects():
+            ray.init(address=address, runtime_env={"env_vars": variables})
+    except (OSError, RuntimeError) as error:
+        raise UserError(
+            f"Cannot join the Ray cluster at {address}: {error}\n"
+            "Run this on one of its nodes, or add --address local to use this machine alone."
+        ) from None
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

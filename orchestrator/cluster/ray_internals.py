@@ -46,17 +46,25 @@ def init_without_side_effects() -> Iterator[None]:
 
 
 @contextmanager
-def init_on_loopback() -> Iterator[None]:
-    """For the `ray.init` of a private Ray: it listens on loopback, and contacts nothing."""
+def init_unseen(*, on_loopback: bool) -> Iterator[None]:
+    """For the `ray.init` of a private Ray: it contacts nothing, and may listen on loopback alone."""
     from ray._private import ray_constants, services
 
     with (
         # Ray would listen on every interface. It reads the public switch only on import.
-        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", not on_loopback),
         # Even without a dashboard this process starts, only to ask cloud metadata addresses who we are.
         _replaced(services, "start_api_server", lambda *_, **__: (None, None)),
     ):
         yield
+
+
+def init_private(address: str | None, **resources: Any) -> None:
+    """Start a new Ray at this address of the machine, or on loopback. No public argument names an address."""
+    import ray
+
+    with init_without_side_effects(), init_unseen(on_loopback=address is None):
+        ray.init(address="local", include_dashboard=False, _node_ip_address=address, **resources)
 
 
 def forget_token() -> None:

@@ -5,14 +5,16 @@ import secrets
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 
 from orchestrator.cluster import ray_internals
 from orchestrator.cluster.compute import Compute, this_machine
 from orchestrator.cluster.process import environment, interrupts_deferred, output_to
-from orchestrator.cluster.resources import Hardware, Resources
+from orchestrator.cluster.resources import Hardware, Node, Resources
+from orchestrator.cluster.slurm_signals import killed_afterwards, shielded
+from orchestrator.core.allocation import is_in_job
 from orchestrator.core.errors import UserError
 from orchestrator.runner.jobs import JobKind
 from orchestrator.runner.scheduler import Scheduler
@@ -66,34 +68,35 @@ class OnRay(Compute):
         return self._scratch
 
     def _connect(self) -> None:
-        """Start Ray, which then runs until the stack closes."""
-        import ray
+        start_private_ray(self._stack, this_machine())
 
-        stack, machine = self._stack, this_machine()
-        folder = stack.enter_context(_temporary_root())
-        # Ray's processes inherit a new token. Left to itself, Ray would keep one in the home folder.
-        own = {"RAY_TMPDIR": str(folder), "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        stack.enter_context(environment(MALLOC_SWITCHES | LOOPBACK_ONLY | own))
-        ray_internals.forget_token()
-        stack.callback(ray_internals.forget_token)
-        stack.callback(ray.shutdown)
-        # A Ray that is interrupted while it starts leaves processes behind.
-        with (
-            ray_internals.init_without_side_effects(),
-            ray_internals.init_on_loopback(),
-            interrupts_deferred(),
-        ):
-            ray.init(
-                address="local",
-                num_cpus=machine.cpus,
-                num_gpus=machine.gpus,
-                include_dashboard=False,
-                object_store_memory=OBJECT_STORE_BYTES,
-            )
+
+def start_private_ray(stack: ExitStack, node: Node, address: str | None = None) -> None:
+    """Start Ray on this machine until the stack closes. Other nodes can join it at `address`, if given."""
+    import ray
+
+    folder = stack.enter_context(temporary_root())
+    # Ray's processes inherit a new token. Left to itself, Ray would keep one in the home folder.
+    own = {"RAY_TMPDIR": str(folder), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    stack.enter_context(environment(MALLOC_SWITCHES | own | ({} if address else LOOPBACK_ONLY)))
+    ray_internals.forget_token()
+    stack.callback(ray_internals.forget_token)
+    started: list[psutil.Process] = []
+
+    @stack.callback
+    def shut_down() -> None:
+        with killed_afterwards(started):
+            ray.shutdown()
+
+    # A Ray that is interrupted while it starts leaves processes behind.
+    with interrupts_deferred(), shielded(started) if is_in_job() else nullcontext():
+        ray_internals.init_private(
+            address, num_cpus=node.cpus, num_gpus=node.gpus, object_store_memory=OBJECT_STORE_BYTES
+        )
 
 
 @contextmanager
-def _temporary_root() -> Iterator[Path]:
+def temporary_root() -> Iterator[Path]:
     """A value for RAY_TMPDIR: Ray's usual one or, if that is too long for a socket, one that links to it."""
     usual = os.environ.get("TMPDIR") if sys.platform == "linux" else None
     root = Path(os.environ.get("RAY_TMPDIR") or usual or SHORT_FOLDER).absolute()

@@ -1,5 +1,6 @@
 """One driver a study."""
 
+import fcntl
 import os
 import socket
 import threading
@@ -7,9 +8,10 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
-from filelock import FileLock, Timeout
-
+from orchestrator.core import allocation
 from orchestrator.core.errors import UserError
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import StorageError, Store, writing
@@ -18,8 +20,32 @@ HEARTBEAT_SECONDS = 5.0
 MISSED_HEARTBEATS = 4
 
 
+@contextmanager
+def _locked(path: Path) -> Iterator[bool]:
+    """Yields whether the file system has locks. Raises BlockingIOError if another process holds this one.
+
+    Not filelock, whose stand-in for a missing lock is a file that outlives a killed job.
+    """
+    with path.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            has_locks = True
+        except BlockingIOError:
+            raise
+        except OSError:
+            has_locks = False
+        try:
+            yield has_locks
+        finally:
+            if has_locks:
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing would leave it to any forked child
+
+
 class Lease:
-    """Held through a file lock, which dies with its process, and in a remote workspace a heartbeat too."""
+    """Held through a file lock, which dies with its process, and a heartbeat.
+
+    The heartbeat is for other machines: S3 has no locks, and a shared folder's may hold on one node alone.
+    """
 
     def __init__(self, folder: StudyFolder) -> None:
         self._folder = folder
@@ -33,49 +59,82 @@ class Lease:
             raise self._refusal(self._usurper)
 
     def is_held(self) -> bool:
-        """For showing a state. In a remote workspace this trusts the clocks, which `held` does not."""
+        """For showing a state. Of a holder on another machine this trusts the clocks, which `held` does not."""
         holder = self._folder.read("lease")
         if holder is None:
             return False
+        is_beating = time.time() - holder["time"] < HEARTBEAT_SECONDS * MISSED_HEARTBEATS
         if not self._folder.store.is_local:
-            return time.time() - holder["time"] < HEARTBEAT_SECONDS * MISSED_HEARTBEATS
-        return self.is_held_here()
+            return is_beating
+        is_locked = self._is_locked()
+        if is_locked is None or holder["host"] != socket.gethostname():
+            return is_locked or is_beating
+        return is_locked
 
     def is_held_here(self) -> bool:
         """By a process that shares this machine's copy of MLflow's database."""
+        return self.is_held() if self._folder.store.is_local else bool(self._is_locked())
+
+    def is_held_on_compute_node(self) -> bool:
+        return bool((self._folder.read("lease") or {}).get("on_compute_node"))
+
+    def _is_locked(self) -> bool | None:
+        """None where the file system has no locks."""
         try:
-            with FileLock(self._lock_path, timeout=0):
-                return False
+            with _locked(self._lock_path) as has_locks:
+                return False if has_locks else None
+        except FileNotFoundError:
+            return False
         except OSError:  # taken, or in a workspace that we may only read
             return True
 
     @contextmanager
     def held(self) -> Iterator["Lease"]:
         with ExitStack() as stack:
+            has_lock = False
             with writing(self._lock_path):
                 self._lock_path.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    stack.enter_context(FileLock(self._lock_path, timeout=0))
-                except Timeout:
-                    raise self._refusal(self._folder.read("lease") or {}) from None
-            if self._folder.store.is_local:
-                self._beat()
-                stack.callback(self._release)
-            else:
-                stack.enter_context(self._heartbeat())
+                    has_lock = stack.enter_context(_locked(self._lock_path))
+                except BlockingIOError:
+                    # A file server keeps the lock of a node that has failed for some minutes.
+                    if not _is_earlier_run_of_this_job(holder := self._folder.read("lease") or {}):
+                        raise self._refusal(holder) from None
+            self._wait_for_silence(has_lock=has_lock)
+            stack.enter_context(self._heartbeat())
             yield self
 
+    def _wait_for_silence(self, *, has_lock: bool) -> None:
+        """Unless the last holder is known to be dead, watch its heartbeat, as clocks cannot be compared."""
+        previous = self._folder.read("lease")
+        if not previous or _is_earlier_run_of_this_job(previous):
+            return
+        if has_lock and (previous["host"], previous["lock"]) == (socket.gethostname(), self._lock_identity()):
+            return
+        deadline = time.monotonic() + HEARTBEAT_SECONDS * MISSED_HEARTBEATS
+        while time.monotonic() < deadline and (current := self._folder.read("lease")):
+            if current != previous:
+                raise self._refusal(current)
+            time.sleep(HEARTBEAT_SECONDS / 10)
+
     def _release(self) -> None:
-        if not self._usurper:
-            with suppress(StorageError):
+        with suppress(StorageError):
+            self._look()
+            if not self._usurper:
                 self._folder.store.delete(f"{self._folder.path}/lease.json")
 
     def _beat(self) -> None:
-        holder = {"host": socket.gethostname(), "pid": os.getpid(), "lock": self._lock_identity()}
+        holder: dict[str, Any] = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "lock": self._lock_identity(),
+        }
+        job = {"job": allocation.job_name(), "restarts": allocation.restarts()}
+        holder |= {**job, "on_compute_node": allocation.is_on_compute_node()}
         self._folder.write("lease", {**holder, "token": self._token, "time": time.time()})
 
     def _lock_identity(self) -> str:
-        """Names this node's lock, since host names are not unique."""
+        """Names this node's lock, with the host's name, which alone is not unique."""
         beside = Store(self._lock_path.parent)
         if (identity := beside.read_json(".node")) is None:
             beside.write_json(".node", identity := uuid.uuid4().hex)
@@ -83,18 +142,13 @@ class Lease:
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:
-        previous = self._folder.read("lease")
-        # A holder that used our file lock is dead. Another is watched, as clocks cannot be compared.
-        if previous and previous["lock"] != self._lock_identity():
-            deadline = time.monotonic() + HEARTBEAT_SECONDS * MISSED_HEARTBEATS
-            while time.monotonic() < deadline and (current := self._folder.read("lease")):
-                if current != previous:
-                    raise self._refusal(current)
-                time.sleep(HEARTBEAT_SECONDS / 10)
         self._beat()
-        time.sleep(HEARTBEAT_SECONDS / 10)  # of two drivers that start together, the later write wins
-        self._look()
-        self.check()
+        # Of two drivers that start together, the later write wins. In a folder the lock has nearly always
+        # refused one already, and else it stops at its next heartbeat.
+        if not self._folder.store.is_local:
+            time.sleep(HEARTBEAT_SECONDS / 10)
+            self._look()
+            self.check()
         stop = threading.Event()
         thread = threading.Thread(target=self._keep_beating, args=(stop,), daemon=True)
         thread.start()
@@ -120,3 +174,9 @@ class Lease:
     def _refusal(self, holder: dict[str, object]) -> UserError:
         who = f" (process {holder['pid']} on {holder['host']})" if holder else ""
         return UserError(f"Another sweep{who} is running {self._folder.name} in {self._folder.store}.")
+
+
+def _is_earlier_run_of_this_job(holder: dict[str, Any]) -> bool:
+    """SLURM starts a requeued job only once it has ended on every node that still answers."""
+    job = allocation.job_name()
+    return job is not None and holder.get("job") == job and holder["restarts"] < allocation.restarts()

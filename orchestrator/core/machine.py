@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from orchestrator.core.allocation import given_cores, given_memory
 from orchestrator.core.errors import UserError
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -16,6 +17,8 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 def usable_cores() -> int:
     """The cores that the process may run on, or fewer if a container's or job's CPU quota says so."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    if given := given_cores():  # not every cluster enforces it
+        limits.append(given)
     for folder in _cgroup_folders("cpu"):
         match _numbers(folder / "cpu.max", folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"):
             case [quota, period]:
@@ -26,6 +29,8 @@ def usable_cores() -> int:
 def usable_memory() -> int:
     """The machine's memory in bytes, or a container's or job's limit if that is lower."""
     limits = [psutil.virtual_memory().total]
+    if given := given_memory():
+        limits.append(given)
     for folder in _cgroup_folders("memory"):
         limits += _numbers(folder / "memory.max", folder / "memory.limit_in_bytes")
     return min(limits)

@@ -11,10 +11,12 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
+from orchestrator.core.allocation import is_on_compute_node
 from orchestrator.core.metrics import Metrics
 from orchestrator.core.result import Result
 from orchestrator.display.console import plain_console
 from orchestrator.search.plan import Plan
+from orchestrator.tracking.address import is_logged_by_ui_alone
 
 COLUMNS = {"U": "U", "S": "S", "H": "H", "ZSL": "ZSL", "H_plain": "H, no offset"}
 
@@ -134,5 +136,6 @@ def print_opener(console: Console, result: Result) -> None:
         result.tracking_uri,
         f"python -m orchestrator.ui --workspace {shlex.quote(result.workspace)}",
     )
-    plain = f"{command}\n  (or mlflow ui --backend-store-uri {shlex.quote(uri)})"
-    console.print(f"Compare runs in MLflow: {uri if uri.startswith('http') else plain}")
+    if not is_logged_by_ui_alone(is_on_compute_node()):
+        command += f"\n  (or mlflow ui --backend-store-uri {shlex.quote(uri)})"
+    console.print(f"Compare runs in MLflow: {uri if uri.startswith('http') else command}")

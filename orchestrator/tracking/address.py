@@ -24,6 +24,14 @@ def tracking_uri(store: Store) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(store.local_folder / DATABASE)
 
 
+def is_logged_by_ui_alone(on_compute_node: bool) -> bool:
+    """Whether a sweep leaves the workspace's database to `python -m orchestrator.ui`.
+
+    SQLite cannot be written from several nodes, as the locks of a shared folder may not reach them all.
+    """
+    return on_compute_node and not os.environ.get("MLFLOW_TRACKING_URI")
+
+
 def artifact_location(uri: str) -> str | None:
     """The files of a SQLite database's runs go beside it. Any other store has a place of its own for them."""
     if not uri.startswith("sqlite:///"):

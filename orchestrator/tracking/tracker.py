@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
+from orchestrator.core.allocation import is_on_compute_node
 from orchestrator.core.records import FoldResult, Run, StudyFolder
 from orchestrator.core.store import redact
-from orchestrator.tracking.address import check_tracking_uri, tracking_uri
+from orchestrator.tracking.address import check_tracking_uri, is_logged_by_ui_alone, tracking_uri
 
 if TYPE_CHECKING:
     from orchestrator.tracking.mirror import Mirror
@@ -80,6 +81,8 @@ class Tracker:
             self._results[fold] = result
 
     def _work(self) -> None:
+        if is_logged_by_ui_alone(is_on_compute_node()):
+            return
         mirror = None
         while True:
             is_last_try = self._closing.is_set()

@@ -14,7 +14,7 @@ from orchestrator.core.lease import Lease
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.standing import standing_results
 from orchestrator.core.store import MARKER, Store
-from orchestrator.tracking.address import ARTIFACTS, check_tracking_uri, tracking_uri
+from orchestrator.tracking.address import ARTIFACTS, check_tracking_uri, is_logged_by_ui_alone, tracking_uri
 from orchestrator.tracking.library import MlflowClient
 from orchestrator.tracking.mirror import Mirror
 from orchestrator.tracking.saved_views import save_views
@@ -33,7 +33,7 @@ def catch_up(store: Store, warn: Callable[[str], None]) -> str:
     uri, page, folders = tracking_uri(store), "", list(StudyFolder.all(store))
     try:
         for folder in folders:
-            if not Lease(folder).is_held_here():  # a sweep on this machine logs its own study
+            if _is_left_to_us(folder) or not Lease(folder).is_held_here():  # else its sweep logs it
                 _log_study(Mirror(folder, uri, warn), folder)
         newest = {folder.name: folder for folder in folders}
         for folder in folders:
@@ -42,6 +42,10 @@ def catch_up(store: Store, warn: Callable[[str], None]) -> str:
     except Exception as error:
         warn(describe_failure(uri, error))
     return page
+
+
+def _is_left_to_us(folder: StudyFolder) -> bool:
+    return is_logged_by_ui_alone(Lease(folder).is_held_on_compute_node())
 
 
 def _log_study(mirror: Mirror, folder: StudyFolder) -> None:

@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from orchestrator.core.allocation import times_to_save
 from orchestrator.core.store import StorageError, Store
 from orchestrator.training.parallel import from_leader, is_leader
 
@@ -39,9 +40,13 @@ class Checkpoint:
         self._store, self._name = store, f"checkpoints/{key}.safetensors"
         self._progress = f"progress/{key}.json"
         self._saved, self._cost = time.monotonic(), 0.0
+        self._time_of_save = time.time()
 
     def is_due(self, *, at_milestone: bool) -> bool:
         """Whether to save now. A slow save is repeated less often, and a milestone is saved sooner."""
+        now = time.time()
+        if any(self._time_of_save < moment <= now for moment in times_to_save()):  # a SLURM job is ending
+            return True
         wait_for_cost = min((self._cost - NEGLIGIBLE_SECONDS) / MAX_SHARE_OF_TIME, MOST_SECONDS_BETWEEN)
         least_wait = 0 if at_milestone else SECONDS_BETWEEN
         return time.monotonic() - self._saved >= max(wait_for_cost, least_wait)
@@ -57,7 +62,7 @@ class Checkpoint:
             tensors["notes"] = torch.frombuffer(bytearray(json.dumps(notes).encode()), dtype=torch.uint8)
             self._store.write(self._name, serialise(tensors))
             self._store.write_json(self._progress, notes.get("progress"))
-        self._saved = time.monotonic()
+        self._saved, self._time_of_save = time.monotonic(), time.time()
         self._cost = self._saved - started
 
     def restore(self, modules: nn.Module, optimizers: Sequence[torch.optim.Optimizer]) -> Any:

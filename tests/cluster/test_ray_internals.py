@@ -76,7 +76,7 @@ def test_rays_compiled_part_reads_the_switch_for_its_signal_handler():
     [
         (ray_internals.init_without_side_effects, "ray._private.utils"),
         (ray_internals.init_without_side_effects, "ray._private.ray_constants"),
-        (ray_internals.init_on_loopback, "ray._private.services"),
+        (lambda: ray_internals.init_unseen(on_loopback=True), "ray._private.services"),
         (ray_internals.train_without_cleaner, "ray.train.v2.api.data_parallel_trainer"),
     ],
 )
