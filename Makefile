@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Put before the commands that start Ray, for instance to run them in a network namespace.
 SANDBOX ?=
 
-.PHONY: install demo lint test test-all test-cluster soak
+.PHONY: install demo lint test test-all test-cluster test-slurm soak
 
 install: $(VENV)/.installed
 
@@ -32,6 +32,10 @@ test-all: lint
 test-cluster: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[cluster]'
 	$(BIN)/python -m pytest -rPs tests/cluster/test_ray_up.py
+
+# Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2. It too makes its own namespaces.
+test-slurm: install
+	$(BIN)/python -m pytest -rs tests/cluster/test_slurm*.py
 
 soak: install
 	$(SANDBOX) $(BIN)/python -m benchmarks.soak

@@ -34,7 +34,7 @@ def choose_compute(
     if is_in_job():
         stack.enter_context(saving_before_stop(stack.enter_context(job_environment())))
     if in_process:
-        return InProcess(options.workers, debug=options.debug)
+        return Compute(debug=options.debug)
     if not (options.address or os.environ.get("RAY_ADDRESS")) and needs_srun():  # "local" asks for this node
         return OnCluster(partial(start_on_nodes, stack, log, on_status), on_status, stack, log, user_modules)
     return OnRay(stack, log, user_modules)

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 
+import psutil
+
 from orchestrator.cluster import ray_internals
 from orchestrator.cluster.compute import Compute, this_machine
 from orchestrator.cluster.process import environment, interrupts_deferred, output_to

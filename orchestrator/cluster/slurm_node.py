@@ -35,7 +35,7 @@ def serve(address: str) -> None:
     with job_environment() as stop_file, temporary_root() as root:
         command = _ray_start(address, f"{root}/ray")
         with shielded(started):
-            ray = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+            ray = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
         threading.Thread(target=_hear_driver, args=(events,), daemon=True).start()
         threading.Thread(target=_watch_ray, args=(ray, events), daemon=True).start()
         event = events.get()

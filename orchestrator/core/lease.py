@@ -59,7 +59,7 @@ class Lease:
             raise self._refusal(self._usurper)
 
     def is_held(self) -> bool:
-        """For showing a state. Of a holder on another machine this trusts the clocks, which `held` does not."""
+        """For showing a state. Between machines this trusts the clocks, which `held` does not."""
         holder = self._folder.read("lease")
         if holder is None:
             return False
@@ -124,14 +124,13 @@ class Lease:
                 self._folder.store.delete(f"{self._folder.path}/lease.json")
 
     def _beat(self) -> None:
-        holder: dict[str, Any] = {
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "lock": self._lock_identity(),
+        holder = {"host": socket.gethostname(), "pid": os.getpid(), "lock": self._lock_identity()}
+        job = {
+            "job": allocation.job_name(),
+            "restarts": allocation.restarts(),
+            "on_compute_node": allocation.is_on_compute_node(),
         }
-        job = {"job": allocation.job_name(), "restarts": allocation.restarts()}
-        holder |= {**job, "on_compute_node": allocation.is_on_compute_node()}
-        self._folder.write("lease", {**holder, "token": self._token, "time": time.time()})
+        self._folder.write("lease", {**holder, **job, "token": self._token, "time": time.time()})
 
     def _lock_identity(self) -> str:
         """Names this node's lock, with the host's name, which alone is not unique."""

@@ -102,6 +102,11 @@ class Watch:
         """From the `job`-th on, jobs stop just past their middle."""
         (self.folder / f"hold-{job}").touch()
 
+    def pause(self, step):
+        """Every job waits in this step until the returned file is gone."""
+        (file := self.folder / f"pause-{step}").touch()
+        return file
+
     def held(self):
         return [json.loads(text) for file in self.folder.glob("held-*") if (text := file.read_text())]
 

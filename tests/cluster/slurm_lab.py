@@ -3,8 +3,10 @@
 It enforces no limits, and signals every process of a job. Each node has two GPUs that are only device files.
 """
 
+import json
 import shlex
 import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -36,6 +38,7 @@ PartitionName=main Nodes=ash,elm Default=YES
 """
 LOGIN = """
 mount -t tmpfs none /sys/fs/cgroup
+echo 0 > /proc/sys/net/ipv4/ip_forward
 mkdir /run/munge
 mknod /run/gpu0 c 1 3 && mknod /run/gpu1 c 1 5
 mungekey --keyfile /run/munge/key
@@ -43,7 +46,7 @@ munged --force --key-file /run/munge/key --log-file /run/munge/log --seed-file /
 slurmctld -D -f $folder/slurm.conf &
 """
 # The shell stays the first process, and so collects those that a job leaves without a parent.
-COMPUTE_NODE = "slurmd -D -f $folder/slurm.conf & wait"
+COMPUTE_NODE = "ip route add default via 192.0.2.1; slurmd -D -f $folder/slurm.conf & wait"
 
 
 class SlurmLab(Network):
@@ -77,6 +80,11 @@ class SlurmLab(Network):
         options = ["--parsable", "--open-mode=append", *options]
         return self.ask("sbatch", *options, "--wrap", script, TMPDIR="/srv/tmp", **env)
 
+    def release(self, job):
+        """SLURM would keep a requeued job waiting for some minutes."""
+        self.ask("scontrol", "release", job)
+        self.ask("scontrol", "update", f"JobId={job}", "StartTime=now")
+
     def said(self, job):
         file = self.laptop.cwd / f"slurm-{job}.out"
         return file.read_text() if file.exists() else ""
@@ -88,6 +96,7 @@ class SlurmLab(Network):
         """Waits for something that must happen before the job ends."""
 
         def check():
+            time.sleep(0.5)
             is_over = self.state(job) not in ("PENDING", "RUNNING", "COMPLETING")
             value = condition()
             assert value or not is_over, f"it ended first:\n{self.said(job)}"
@@ -99,8 +108,20 @@ class SlurmLab(Network):
         self.until(job, lambda: self.state(job) == state)
         return self.said(job)
 
+    def packets_for_outside(self):
+        """The nodes send them to the login node, which counts and drops them."""
+        names, counts = (line.split() for line in self.ask("head", "-2", "/proc/net/snmp").splitlines())
+        return int(counts[names.index("InAddrErrors")])
+
+    def stop_files(self):
+        return list(self.folder.glob("*/tmp/zsl*/stop"))
+
+    def result(self, job):
+        self.ended(job)
+        return json.loads((self.laptop.cwd / f"result-{job}.json").read_text())
+
     def job_processes(self):
-        """Everything on the nodes that was started for a job."""
+        """Those that are not the lab's own."""
         found = []
         for process in self.processes():
             with suppress(psutil.Error):

@@ -20,6 +20,8 @@ def note_step(folder, stage, rows, step):
     }
     with (folder / "steps").open("a") as file:
         file.write(json.dumps(event) + "\n")
+    while (folder / f"pause-{step}").exists():
+        time.sleep(0.05)
     if step != stage.steps // 2 + 1:
         return
     started = {
