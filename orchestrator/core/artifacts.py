@@ -109,6 +109,8 @@ def drop_files(artifact: Artifact, names: Sequence[str]) -> None:
 
 def read_manifests(store: Store, key: str) -> Iterator[Artifact]:
     """What the key's manifests say, unchecked. The one that may have weights comes first."""
+    store.refresh("artifacts")
+    store.refresh(f"artifacts/{key}")
     for name in MANIFESTS:
         if (manifest := store.read_json(f"artifacts/{key}/{name}")) is not None:
             yield Artifact(store, key, **manifest, manifest=name)

@@ -147,6 +147,12 @@ class Store:
             found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
         return sorted(entry.base_name for entry in found if not entry.is_file)
 
+    def refresh(self, folder: str) -> None:
+        """Notice what other nodes have added. NFS remembers a name as missing until its folder is opened."""
+        if self.is_local:
+            with suppress(OSError):
+                os.scandir(Path(self.address, folder)).close()
+
     def read(self, name: str) -> bytes | None:
         with (
             self._access("read", name) as (filesystem, path),

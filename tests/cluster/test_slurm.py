@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 from collections import Counter
 
@@ -29,7 +28,7 @@ def assert_nothing_is_left(lab):
 
 
 def saving_step_seven(lab, job, stop, *, workers, stop_files):
-    """Calls `stop` while the first stage is in its step 7. Returns once it has gone on to step 8 and waits."""
+    """Calls `stop` while the first stage is in its step 7. Returns once it waits in step 8."""
     watch = lab.laptop.watch
     lab.until(job, lambda: len(watch.held()) == workers)
     pause = watch.pause(8)
@@ -41,9 +40,8 @@ def saving_step_seven(lab, job, stop, *, workers, stop_files):
 
 
 def saved_steps(machine):
-    return [
-        round(12 * json.loads(file.read_text())) for file in machine.workspace.glob("progress/fit-*.json")
-    ]
+    files = machine.workspace.glob("progress/fit-*.json")
+    return [round(12 * json.loads(file.read_text())) for file in files]
 
 
 def test_ray_train_on_two_nodes_saves_when_it_is_requeued_and_then_continues(lab, machine):
@@ -53,10 +51,8 @@ def test_ray_train_on_two_nodes_saves_when_it_is_requeued_and_then_continues(lab
     pause = saving_step_seven(
         lab, job, lambda: lab.ask("scontrol", "requeuehold", job), workers=2, stop_files=3
     )
-    assert "run the same command again" in lab.until(
-        job, lambda: "Stopped" in lab.said(job) and lab.said(job)
-    )
     lab.ended(job, "PENDING")
+    lab.until(job, lambda: "run the same command again" in lab.said(job))
     assert_nothing_is_left(lab)
     assert saved_steps(machine) == [8]  # the last report was after 6
     pause.unlink()
@@ -175,10 +171,8 @@ def test_the_death_of_ray_on_a_node_ends_the_job_with_its_cause(lab, machine):
     machine.watch.hold(1)
     job = lab.submit(lab.sweep("--frozen"), "--nodes=2")
     lab.until(job, machine.watch.held)
-    raylets = [
-        each for each in machine.processes(f"node_ip_address={NODES['elm']}") if each.name() == "raylet"
-    ]
-    raylets[0].send_signal(signal.SIGKILL)
+    on_elm = machine.processes(f"node_ip_address={NODES['elm']}")
+    next(each for each in on_elm if each.name() == "raylet").kill()
 
     assert "error: Ray has ended on a node" in lab.ended(job, "FAILED")
     assert files_holding("Ray ended on elm", machine.workspace / "logs")
