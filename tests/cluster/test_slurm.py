@@ -228,7 +228,7 @@ def with_gpus(machine):
     [
         ("--nodes=2 --ntasks=3 --mem-per-cpu=1500", [[1, 1500, 0], [2, 3000, 0]]),
         ("--nodes=2 --ntasks-per-node=2 --gpus-per-task=1 --mem=5000", [[2, 5000, 2]] * 2),
-        ("--nodes=1 --gres=gpu:1", [[1, 2000, 1]]),
+        ("--nodes=1 --gres=gpu:1 --cpus-per-task=2", [[2, 4000, 1]]),
     ],
 )
 def test_each_node_offers_what_it_was_given(lab, machine, options, expected):
