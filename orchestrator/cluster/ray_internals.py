@@ -5,6 +5,7 @@ that a finished study never loads it.
 """
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,9 +69,10 @@ def init_private(address: str | None, **resources: Any) -> None:
 
 
 def forget_token() -> None:
-    """Ray reads its token once a process, and a process may use a private Ray and a cluster in turn."""
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+    """Ray reads its token, and whether to use one, once a process. We may use several Rays in turn."""
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
+    Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
 
 
@@ -84,6 +86,15 @@ def started_cluster_address() -> str | None:
 def is_deleted_with_job(path: Path) -> bool:
     """Whether the path is in the copy of a job's --working-dir."""
     return f"/{WORKING_DIRS}/" in path.resolve().as_posix()
+
+
+@contextmanager
+def tune_without_signals() -> Iterator[None]:
+    """Tune would catch Ctrl-C and SIGUSR1, and end only its own run. No public switch spares SIGUSR1."""
+    from ray.tune import tune
+
+    with _replaced(tune, "_setup_signal_catching", threading.Event):
+        yield
 
 
 @contextmanager

@@ -80,9 +80,9 @@ def start_private_ray(stack: ExitStack, node: Node, address: str | None = None) 
     folder = stack.enter_context(temporary_root())
     # Ray's processes inherit a new token. Left to itself, Ray would keep one in the home folder.
     own = {"RAY_TMPDIR": str(folder), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    stack.callback(ray_internals.forget_token)
     stack.enter_context(environment(MALLOC_SWITCHES | own | ({} if address else LOOPBACK_ONLY)))
     ray_internals.forget_token()
-    stack.callback(ray_internals.forget_token)
     started: list[psutil.Process] = []
 
     @stack.callback

@@ -27,7 +27,6 @@ SECONDS_BETWEEN_CHECKS = 5.0  # for abandoned placement groups, stalls and the p
 TUNE_SWITCHES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would wait for running trials, which the store makes needless
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # the store is the only state that a sweep resumes from
     "TUNE_RESULT_BUFFER_LENGTH": "1",  # a buffer would hold back the curves
 }
@@ -37,7 +36,10 @@ def run_on_tune(scheduler: Scheduler, kind: JobKind, resources: Resources, scrat
     """Run jobs of one kind until none is waiting or running."""
     dispatcher = _Dispatcher(scheduler, kind, resources, scratch)
     try:
-        with environment({**TUNE_SWITCHES, "TUNE_MAX_PENDING_TRIALS_PG": str(resources.slots)}):
+        with (
+            environment({**TUNE_SWITCHES, "TUNE_MAX_PENDING_TRIALS_PG": str(resources.slots)}),
+            ray_internals.tune_without_signals(),
+        ):
             # Not Tuner, which pickles its searcher and callbacks for a restore that we never use.
             tune.run(
                 PackRunner,

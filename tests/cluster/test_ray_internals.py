@@ -60,6 +60,8 @@ def test_only_the_tested_release_of_ray_is_allowed():
         ("ray._private.worker", "ray._private.utils.get_entrypoint_name()"),
         ("ray._private.services", "if not ray_constants.ENABLE_RAY_CLUSTER"),
         ("ray._private.node", "process_info = ray._private.services.start_api_server("),
+        ("ray.tune.tune", "experiment_interrupted_event = _setup_signal_catching()"),
+        ("ray._private.worker", 'kwargs.pop("_node_ip_address", None)'),
         ("ray.train.v2.api.data_parallel_trainer", "= PlacementGroupCleanerCallback()"),
     ],
 )
@@ -77,6 +79,7 @@ def test_rays_compiled_part_reads_the_switch_for_its_signal_handler():
         (ray_internals.init_without_side_effects, "ray._private.utils"),
         (ray_internals.init_without_side_effects, "ray._private.ray_constants"),
         (lambda: ray_internals.init_unseen(on_loopback=True), "ray._private.services"),
+        (ray_internals.tune_without_signals, "ray.tune.tune"),
         (ray_internals.train_without_cleaner, "ray.train.v2.api.data_parallel_trainer"),
     ],
 )

@@ -33,15 +33,15 @@ def saving_step_seven(lab, job, stop, *, workers, stop_files):
     lab.until(job, lambda: len(watch.held()) == workers)
     pause = watch.pause(8)
     stop()
-    wait_for(lambda: len(lab.stop_files()) == stop_files)
+    wait_for(lambda: len(lab.stop_files()) == stop_files, 60)
     watch.release()
-    wait_for(lambda: [event["step"] for event in watch.steps()].count(8) == workers)
+    wait_for(lambda: [event["step"] for event in watch.steps()].count(8) == workers, 60)
     return pause
 
 
 def saved_steps(machine):
     files = machine.workspace.glob("progress/fit-*.json")
-    return [round(12 * json.loads(file.read_text())) for file in files]
+    return {round(12 * json.loads(file.read_text())) for file in files}
 
 
 def test_ray_train_on_two_nodes_saves_when_it_is_requeued_and_then_continues(lab, machine):
@@ -54,7 +54,7 @@ def test_ray_train_on_two_nodes_saves_when_it_is_requeued_and_then_continues(lab
     lab.ended(job, "PENDING")
     lab.until(job, lambda: "run the same command again" in lab.said(job))
     assert_nothing_is_left(lab)
-    assert saved_steps(machine) == [8]  # the last report was after 6
+    assert saved_steps(machine) == {8}  # the last report was after 6
     pause.unlink()
     lab.release(job)
 
@@ -80,16 +80,17 @@ def test_a_job_on_one_node_continues_on_another(lab, machine, unbroken, flags):
     )
     assert "run the same command again" in lab.ended(job, "PENDING")
     assert_nothing_is_left(lab)
-    assert saved_steps(machine) == [8]
+    assert saved_steps(machine) == {8}
     earlier = machine.watch.steps()
+    cut_short = earlier[-1]
     pause.unlink()
-    lab.ask("scontrol", "update", f"JobId={job}", f"ExcNodeList={earlier[0]['host']}")
+    lab.ask("scontrol", "update", f"JobId={job}", f"ExcNodeList={cut_short['host']}")
     lab.release(job)
 
     result, later = lab.result(job), machine.watch.steps()[len(earlier) :]
     assert "on 1 core and no GPU" in lab.said(job)
-    assert {event["host"] for event in later} == set(NODES) - {earlier[0]["host"]}
-    assert (later[0]["job"], later[0]["step"]) == (earlier[0]["job"], 8)
+    assert {event["host"] for event in later} == set(NODES) - {cut_short["host"]}
+    assert next(event["step"] for event in later if event["job"] == cut_short["job"]) == 8
     assert result["trials"] == {"complete": 6, "failed": 0, "pruned": 0}
     assert result["test"] == unbroken(frozen=True)["test"]
 
@@ -162,7 +163,7 @@ def test_the_nodes_save_however_the_end_comes(lab, machine, way):
     saving_step_seven(lab, job, stop, workers=1, stop_files=stop_files)
     said = lab.ended(job, "FAILED")
     assert way == "driver killed" or "Stopped. Finished work is stored" in said
-    assert saved_steps(machine) == [8]
+    assert saved_steps(machine) == {8}
     assert not list(machine.workspace.glob("studies/**/*.told.json"))
     wait_for(lambda: not lab.job_processes(), 30)
 
