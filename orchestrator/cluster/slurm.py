@@ -54,8 +54,9 @@ def start_on_nodes(stack: ExitStack, log: Path, on_status: Callable[[str], None]
     import ray
 
     on_status(f"Starting Ray on {allocation.node_list()}")
+    nodes = stack.enter_context(ExitStack())  # they end after the head, which would report them as lost
     start_private_ray(stack, Node(cpus=0, gpus=0), _own_address())
-    srun = stack.enter_context(_nodes_running(ray.get_runtime_context().gcs_address))
+    srun = nodes.enter_context(_nodes_running(ray.get_runtime_context().gcs_address))
     while len(ray.nodes()) <= allocation.node_count():
         if srun.poll() is not None:
             raise UserError(f"Ray did not start on every node of the job. {_where_to_look(log)}\n{ALONE}")
