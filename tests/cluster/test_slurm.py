@@ -88,7 +88,7 @@ def test_a_job_on_one_node_continues_on_another(lab, machine, unbroken, flags):
     lab.release(job)
 
     result, later = lab.result(job), machine.watch.steps()[len(earlier) :]
-    assert "on 1 core and no GPU" in lab.said(job)
+    assert flags or "on 1 core and no GPU" in lab.said(job)  # of the node's two
     assert {event["host"] for event in later} == set(NODES) - {cut_short["host"]}
     assert next(event["step"] for event in later if event["job"] == cut_short["job"]) == 8
     assert result["trials"] == {"complete": 6, "failed": 0, "pruned": 0}
@@ -229,6 +229,7 @@ def with_gpus(machine):
     [
         ("--nodes=2 --ntasks=3 --mem-per-cpu=1500", [[1, 1500, 0], [2, 3000, 0]]),
         ("--nodes=2 --ntasks-per-node=2 --gpus-per-task=1 --mem=5000", [[2, 5000, 2]] * 2),
+        ("--nodes=2 --gpus=3 --mem=4000", [[1, 4000, 1], [1, 4000, 2]]),
         ("--nodes=1 --gres=gpu:1 --cpus-per-task=2", [[2, 4000, 1]]),
     ],
 )

@@ -85,10 +85,10 @@ def test_the_allocation_and_the_flags_choose_where_to_run(job, tmp_path, variabl
         assert type(choose(stack, tmp_path, **options)).__name__ == kind
 
 
-def test_a_missing_srun_is_named(job, tmp_path, monkeypatch):
+def test_missing_commands_of_slurm_are_named(job, tmp_path, monkeypatch):
     job(JOB_NUM_NODES=2)
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(UserError, match=r"Cannot reach the job's nodes.*'srun'"), ExitStack() as stack:
+    with pytest.raises(UserError, match=r"Cannot reach the job's nodes with scontrol"), ExitStack() as stack:
         choose(stack, tmp_path).hardware()
 
 
