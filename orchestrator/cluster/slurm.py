@@ -89,7 +89,7 @@ def _ask(*command: str) -> list[str]:
 
 
 def _shares() -> dict[str, list[str]]:
-    """For each node, the options of `srun` that ask for all the job's memory and GPUs there.
+    """For each node, the arguments of `srun` that ask for all the job's memory and GPUs there.
 
     No variable tells them, and a step that names no number may get only some of a node's GPUs.
     """
@@ -101,10 +101,10 @@ def _shares() -> dict[str, list[str]]:
         for hosts, megabytes, resources in SHARE.findall(record):
             gpus = sum(map(int, GPU_COUNT.findall(resources)))
             for host in shares.keys() & _host_names(hosts):
-                if int(megabytes):
-                    shares[host].append(f"--mem={megabytes}M")
                 if gpus:
-                    shares[host].append(f"--gres=gpu:{gpus}")
+                    shares[host].append(f"--gpus={gpus}")
+                if int(megabytes):  # `srun` does not tell its task, and salloc tells no default
+                    shares[host] += [f"--mem={megabytes}M", "env", f"SLURM_MEM_PER_NODE={megabytes}"]
     return shares
 
 
