@@ -13,6 +13,7 @@ from typing import Any
 
 from orchestrator.core import allocation
 from orchestrator.core.errors import UserError
+from orchestrator.core.outages import without_waiting
 from orchestrator.core.records import StudyFolder
 from orchestrator.core.store import StorageError, Store, writing
 
@@ -117,6 +118,7 @@ class Lease:
                 raise self._refusal(current)
             time.sleep(HEARTBEAT_SECONDS / 10)
 
+    @without_waiting()
     def _release(self) -> None:
         with suppress(StorageError):
             self._look()
@@ -163,6 +165,7 @@ class Lease:
         if current and current["token"] != self._token:
             self._usurper = current
 
+    @without_waiting()  # a beat that arrived late could overwrite a successor's
     def _keep_beating(self, stop: threading.Event) -> None:
         while not stop.wait(HEARTBEAT_SECONDS) and not self._usurper:
             with suppress(StorageError):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from orchestrator.core.allocation import is_on_compute_node
+from orchestrator.core.outages import without_waiting
 from orchestrator.core.records import FoldResult, Run, StudyFolder
 from orchestrator.core.store import redact
 from orchestrator.tracking.address import check_tracking_uri, is_logged_by_ui_alone, tracking_uri
@@ -80,6 +81,7 @@ class Tracker:
         with self._lock:
             self._results[fold] = result
 
+    @without_waiting()
     def _work(self) -> None:
         if is_logged_by_ui_alone(is_on_compute_node()):
             return
