@@ -84,6 +84,14 @@ def _free() -> Node:
     return Node.having(ray.available_resources())
 
 
+def _has_no_room() -> bool:
+    """Whether an actor that has not started lacks its resources, and is not merely slow."""
+    return any(
+        ray.util.placement_group_table(group)["state"] == "PENDING"
+        for group in ray_internals.placement_groups()
+    )
+
+
 def _shortage(job: Job, resources: Resources) -> str:
     return f"{job.name} waits for {resources.of_one_job}, and the cluster has {Hardware((_free(),))} free"
 
@@ -214,9 +222,10 @@ class _Dispatcher(tune.Callback):
             self._scheduler.on_warning(f"{shortage}. It goes on with {given}.")
 
     def _check_on_trials(self) -> None:
-        if self._running and not self._placed:
+        # Tune itself waits for the actors of trials on features. Those on images hear from Train instead.
+        if self._kind is JobKind.FEATURES and self._running and not self._placed:
             trial_id, jobs = next(iter(self._running.items()))
-            if time.monotonic() - self._started[trial_id] > SECONDS_TO_PLACE:
+            if time.monotonic() - self._started[trial_id] > SECONDS_TO_PLACE and _has_no_room():
                 self._scheduler.on_status(_shortage(jobs[0], self._resources))
         # A Train controller that is killed leaves its group reserved, and the next trial would wait for ever.
         self._release(ray_internals.placement_groups(only_of_dead_actors=True))
