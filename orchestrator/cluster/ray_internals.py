@@ -5,6 +5,7 @@ that a finished study never loads it.
 """
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,23 +47,32 @@ def init_without_side_effects() -> Iterator[None]:
 
 
 @contextmanager
-def init_on_loopback() -> Iterator[None]:
-    """For the `ray.init` of a private Ray: it listens on loopback, and contacts nothing."""
+def init_unseen(*, on_loopback: bool) -> Iterator[None]:
+    """For the `ray.init` of a private Ray: it contacts nothing, and may listen on loopback alone."""
     from ray._private import ray_constants, services
 
     with (
         # Ray would listen on every interface. It reads the public switch only on import.
-        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", not on_loopback),
         # Even without a dashboard this process starts, only to ask cloud metadata addresses who we are.
         _replaced(services, "start_api_server", lambda *_, **__: (None, None)),
     ):
         yield
 
 
-def forget_token() -> None:
-    """Ray reads its token once a process, and a process may use a private Ray and a cluster in turn."""
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+def init_private(address: str | None, **resources: Any) -> None:
+    """Start a new Ray at this address of the machine, or on loopback. No public argument names an address."""
+    import ray
 
+    with init_without_side_effects(), init_unseen(on_loopback=address is None):
+        ray.init(address="local", include_dashboard=False, _node_ip_address=address, **resources)
+
+
+def forget_token() -> None:
+    """Ray reads its token, and whether to use one, once a process. We may use several Rays in turn."""
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+
+    Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
 
 
@@ -76,6 +86,15 @@ def started_cluster_address() -> str | None:
 def is_deleted_with_job(path: Path) -> bool:
     """Whether the path is in the copy of a job's --working-dir."""
     return f"/{WORKING_DIRS}/" in path.resolve().as_posix()
+
+
+@contextmanager
+def tune_without_signals() -> Iterator[None]:
+    """Tune would catch Ctrl-C and SIGUSR1, and end only its own run. No public switch spares SIGUSR1."""
+    from ray.tune import tune
+
+    with _replaced(tune, "_setup_signal_catching", threading.Event):
+        yield
 
 
 @contextmanager

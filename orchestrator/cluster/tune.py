@@ -30,7 +30,6 @@ SECONDS_BEFORE_ASKING_AGAIN = 300.0  # for all the resources, after making do wi
 TUNE_SWITCHES = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would wait for running trials, which the store makes needless
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # the store is the only state that a sweep resumes from
     "TUNE_RESULT_BUFFER_LENGTH": "1",  # a buffer would hold back the curves
 }
@@ -42,7 +41,10 @@ def run_on_tune(
     """Run jobs of one kind until none is waiting or running. A cluster `may_grow` if it has an autoscaler."""
     dispatcher = _Dispatcher(scheduler, kind, resources, scratch, SECONDS_TO_GROW if may_grow else 0.0)
     try:
-        with environment({**TUNE_SWITCHES, "TUNE_MAX_PENDING_TRIALS_PG": str(resources.slots)}):
+        with (
+            environment({**TUNE_SWITCHES, "TUNE_MAX_PENDING_TRIALS_PG": str(resources.slots)}),
+            ray_internals.tune_without_signals(),
+        ):
             # Not Tuner, which pickles its searcher and callbacks for a restore that we never use.
             tune.run(
                 PackRunner,
@@ -80,6 +82,14 @@ def _trial_resources(kind: JobKind, resources: Resources) -> dict[str, Any]:
 def _free() -> Node:
     """What is free on all the nodes together."""
     return Node.having(ray.available_resources())
+
+
+def _has_no_room() -> bool:
+    """Whether an actor that has not started lacks its resources, and is not merely slow."""
+    return any(
+        ray.util.placement_group_table(group)["state"] == "PENDING"
+        for group in ray_internals.placement_groups()
+    )
 
 
 def _shortage(job: Job, resources: Resources) -> str:
@@ -212,9 +222,10 @@ class _Dispatcher(tune.Callback):
             self._scheduler.on_warning(f"{shortage}. It goes on with {given}.")
 
     def _check_on_trials(self) -> None:
-        if self._running and not self._placed:
+        # Tune itself waits for the actors of trials on features. Those on images hear from Train instead.
+        if self._kind is JobKind.FEATURES and self._running and not self._placed:
             trial_id, jobs = next(iter(self._running.items()))
-            if time.monotonic() - self._started[trial_id] > SECONDS_TO_PLACE:
+            if time.monotonic() - self._started[trial_id] > SECONDS_TO_PLACE and _has_no_room():
                 self._scheduler.on_status(_shortage(jobs[0], self._resources))
         # A Train controller that is killed leaves its group reserved, and the next trial would wait for ever.
         self._release(ray_internals.placement_groups(only_of_dead_actors=True))
