@@ -21,7 +21,7 @@ from orchestrator.training.checkpoint import Checkpoint
 from orchestrator.training.context import Context
 from orchestrator.training.device import autocast, free_memory, needs_float16, reseed
 from orchestrator.training.graphs import STEPS_BEFORE_CAPTURE, Inputs, Step, capture, has_graphs
-from orchestrator.training.memory import Measurement, measure, room_for_activations
+from orchestrator.training.memory import Footprint, measure, room_for_activations
 from orchestrator.training.meters import LossMeter, SpeedMeter
 from orchestrator.training.parallel import average_gradients, from_leader, in_any_worker, world_size
 from orchestrator.training.pixels import ahead
@@ -192,7 +192,7 @@ class Training:
                     "are recomputed in the backward pass. That is slower, and the result is the same."
                 )
 
-    def _measure(self, phase: Phase, inputs: Inputs) -> list[Measurement]:
+    def _measure(self, phase: Phase, inputs: Inputs) -> list[Footprint]:
         reseed(self._context.device, self._seed + self.step)
         with buffers_restored(self.modules):
             losses = [partial(self._loss, update, inputs, draw) for draw, update in enumerate(_turns(phase))]

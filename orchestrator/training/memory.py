@@ -19,16 +19,16 @@ COPIES_OF_WEIGHTS = 3  # their gradients, and Adam's two moments
 
 
 @dataclass
-class Measurement:
+class Footprint:
     """What the backbones did during one loss."""
 
     activations: int = 0  # the bytes that they would keep for the backward pass
     is_finite: bool = True
 
 
-def measure(loss: Callable[[], object], backbones: Sequence[TrainableBackbone]) -> Measurement:
+def measure(loss: Callable[[], object], backbones: Sequence[TrainableBackbone]) -> Footprint:
     """Call `loss`, with each pass through a backbone cut down to a few images. Buffers may change."""
-    found = Measurement()
+    found = Footprint()
     for backbone in backbones:
         backbone.stand_in = partial(_encode_few, backbone, found)
     try:
@@ -44,7 +44,7 @@ def room_for_activations(free: int, modules: nn.Module) -> float:
     return SHARE_FOR_ACTIVATIONS * (free - COPIES_OF_WEIGHTS * weights)
 
 
-def _encode_few(backbone: TrainableBackbone, found: Measurement, images: Tensor, total: int) -> Tensor:
+def _encode_few(backbone: TrainableBackbone, found: Footprint, images: Tensor, total: int) -> Tensor:
     """Two sizes of batch tell what an image costs, apart from the weights that a pass keeps too."""
     _, small = _encode_counting(backbone, _cycled(images, FEW_IMAGES))
     features, large = _encode_counting(backbone, _cycled(images, 2 * FEW_IMAGES))
