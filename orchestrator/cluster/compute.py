@@ -14,17 +14,18 @@ from orchestrator.runner.jobs import JobKind
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.watchdog import Watchdog
 from orchestrator.runner.worker import run_pack
-from orchestrator.training.device import Lane, default_device, threads
+from orchestrator.training.device import Lane, assigned_device, default_device, threads
+from orchestrator.training.gpu_check import count_gpus
 
 T = TypeVar("T")
 
 
 def this_machine() -> Node:
-    return Node(usable_cores(), torch.cuda.device_count())
+    return Node(usable_cores(), count_gpus())
 
 
 def call_here(function: Callable[[torch.device], T], resources: Resources) -> T:
-    device = default_device()
+    device = assigned_device(resources.gpus)
     with threads(max(resources.cpus, 1)), torch.random.fork_rng([]), Lane(device).active():
         return function(device)
 
@@ -45,6 +46,10 @@ class Compute:
     def call(self, function: Callable[[torch.device], T], resources: Resources) -> T:
         """Run `function` once in each worker of these resources, and give the first one's result."""
         return call_here(function, resources)
+
+    def call_on_every_node(self, function: Callable[[int], T], on_status: Callable[[str], None]) -> list[T]:
+        """Run `function` on each node that is up. It is given the number of GPUs there, and may use them."""
+        return [function(self.hardware().gpus)]
 
     def drain(self, scheduler: Scheduler, kind: JobKind, resources: Resources) -> None:
         """Run jobs of one kind until none is waiting or running."""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from orchestrator.cluster.compute import call_here
-from orchestrator.cluster.resources import Resources
+from orchestrator.cluster.resources import Node, Resources
 from orchestrator.core.errors import UserError
 
 T = TypeVar("T")
@@ -35,6 +35,18 @@ def call_on_ray(
         on_train = partial(_call_on_train, ray.cloudpickle.dumps(function), resources, scratch)
         task = submit(on_train, **options_to_run_on(ray.get_runtime_context().get_node_id()))
     return wait_for(task, on_status)
+
+
+def call_on_nodes(function: Callable[[int], T], on_status: Callable[[str], None]) -> list[T]:
+    """Run `function` on each node that is up, with all its GPUs reserved. It is given their number."""
+    import ray
+
+    gpus = {node["NodeID"]: Node.having(node["Resources"]).gpus for node in ray.nodes() if node["Alive"]}
+    tasks = [
+        submit(partial(function, count), num_gpus=count, **options_to_run_on(node))
+        for node, count in gpus.items()
+    ]
+    return [wait_for(task, on_status) for task in tasks]
 
 
 def submit(function: Callable[[], object], **options: Any) -> Any:

@@ -13,7 +13,7 @@ from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, 
 from ray.train.torch import TorchTrainer, get_device
 
 from orchestrator.cluster import ray_internals
-from orchestrator.cluster.pack import Pack, refuse_other_code, result_of_lost_worker
+from orchestrator.cluster.pack import Pack, refuse_unfit_worker, result_of_lost_worker
 from orchestrator.cluster.process import environment
 from orchestrator.cluster.process_group import PrivateTorchConfig
 from orchestrator.cluster.resources import SECONDS_TO_PLACE, Resources
@@ -58,7 +58,7 @@ def call_on_train(function: Callable[[torch.device], T], resources: Resources, s
     trainer = TorchTrainer(
         _run_in_worker,
         train_loop_config={"function": function, "threads": max(resources.cpus, 1)},
-        torch_config=PrivateTorchConfig(scratch=str(scratch)),
+        torch_config=PrivateTorchConfig(backend="nccl" if resources.gpus else "gloo", scratch=str(scratch)),
         scaling_config=ScalingConfig(
             num_workers=resources.workers,
             use_gpu=resources.gpus > 0,
@@ -87,7 +87,7 @@ def _run_pack(pack: Pack, trial_actor: ActorHandle, device: torch.device) -> lis
         trial_actor.note_curve.remote(job.key, curve)
 
     jobs = pack.load_jobs()
-    if refusal := refuse_other_code(jobs):
+    if refusal := refuse_unfit_worker(pack, jobs):
         raise JobEnded(refusal)
     watchdog = Watchdog(pack.store, pack.stall_seconds)
     try:

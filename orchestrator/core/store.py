@@ -163,6 +163,12 @@ class Store:
     def folders(self, folder: str) -> list[str]:
         return sorted(entry.base_name for entry in self._entries(folder) if not entry.is_file)
 
+    def refresh(self, folder: str) -> None:
+        """Notice what other nodes have added. NFS remembers a name as missing until its folder is opened."""
+        if self.is_local:
+            with suppress(OSError):
+                os.scandir(Path(self.address, folder)).close()
+
     @waits_out_outages
     def _entries(self, folder: str) -> list[fs.FileInfo]:
         with self._access("list", folder) as (filesystem, path):
