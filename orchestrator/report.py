@@ -1,21 +1,34 @@
 """Write tables and figures from a workspace's stored results. A sweep may be running."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from orchestrator.cli.command import run_command
 from orchestrator.cli.flags import add_workspace_flag, names
 
 
+def _label(text: str) -> tuple[str, str]:
+    name, equals, label = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} is not of the form NAME=TEXT")
+    return name, label
+
+
 def report(arguments: Namespace) -> None:
     from orchestrator.core.store import Store
     from orchestrator.reports.build import write_report
-    from orchestrator.reports.studies import choose_studies
 
-    store = Store(arguments.workspace)
-    studies = [study.folder for study in choose_studies(store, arguments.studies)]
-    out = arguments.out.expanduser()
-    files = write_report(store, out, studies=studies, paper=arguments.paper, tables=arguments.table)
+    files = write_report(
+        Store(arguments.workspace),
+        arguments.out.expanduser(),
+        studies=arguments.studies,
+        paper=arguments.paper,
+        tables=arguments.table,
+        labels=dict(arguments.label),
+        columns=arguments.columns,
+        tables_only=arguments.tables_only,
+        details=arguments.details,
+    )
     print(f"Wrote {len(files)} files. Open {files[0]}")
 
 
@@ -31,8 +44,26 @@ def main() -> None:
         type=names,
         action="extend",
         metavar="A,B",
-        help="only these, each as NAME or NAME@VERSION; differences are from the first (default: all)",
+        help="the rows: methods, studies or STUDY@VERSION; differences are from the first (default: all)",
     )
+    add(
+        "--columns",
+        type=names,
+        action="extend",
+        metavar="U,S,H",
+        help="any of U, S, H, ZSL, H_plain, area and oracle (default: the first four)",
+    )
+    add(
+        "--label",
+        type=_label,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME=TEXT",
+        help="print a method, a study or a data set under another name",
+    )
+    add("--tables-only", action="store_true", help="draw no figures, and leave those of an earlier report")
+    add("--details", action="store_true", help="each study's own figures, which a single study has anyway")
     arguments = parser.parse_args()
     run_command(lambda: report(arguments))
 

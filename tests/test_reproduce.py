@@ -7,6 +7,8 @@ from mlflow import MlflowClient
 from orchestrator import Sweep, reproduce
 from orchestrator.cluster import compute
 from orchestrator.core.index import find_paper
+from orchestrator.core.store import Store
+from orchestrator.reports.build import write_report
 from orchestrator.reproduction.paper import Selection
 from tests.toys import write_features
 
@@ -114,6 +116,11 @@ def test_a_file_in_the_way_of_the_report_is_found_early_and_costs_no_result(
 
     mine.unlink()
     assert command(*flags)[0] == 0  # a job would have written the file again
+    later = write_report(Store(workspace), tmp_path / "later", tables_only=True)
+    assert {file.stem for file in later if "table-" in file.name} == {
+        "dsen-table-4",
+        "dsen-table-4-calibrated",
+    }
 
 
 @pytest.fixture

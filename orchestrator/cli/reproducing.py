@@ -20,6 +20,7 @@ from orchestrator.display.progress import watching
 from orchestrator.display.summary import print_fetched, print_opener, print_plans, print_result, scores_table
 from orchestrator.reports.build import check_paper_report, write_report
 from orchestrator.reports.folder import ReportFolder
+from orchestrator.reports.reproduced import record_reproduced
 from orchestrator.reproduction.paper import Selection, resolve_rows
 from orchestrator.reproduction.replay import compare, read_replay, resolve_replay
 from orchestrator.search.execution import plan_studies, run_studies
@@ -74,6 +75,7 @@ def run_paper(arguments: Namespace, options: Options) -> None:
                 console.print(f"{folder.name}: {failures} of its training trials failed.")
             if standing and standing.test != result.test:
                 console.print(f"{folder.name}: the report keeps the result of a larger budget.")
+        record_reproduced(store, arguments.paper, find_paper(arguments.paper).pick_tables(arguments.table))
         try:
             files = write_report(store, out, studies=folders, paper=arguments.paper, tables=arguments.table)
             console.print(f"Tables and figures: {out}")

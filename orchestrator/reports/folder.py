@@ -46,16 +46,17 @@ class ReportFolder:
                 self._read_record(), [file.relative_to(self.path).as_posix() for file in files]
             )
 
-    def write(self, files: Mapping[str, bytes]) -> None:
+    def write(self, files: Mapping[str, bytes], *, keep_figures: bool = False) -> None:
         """Replace our earlier report with these files. Nothing is written if one of them is in conflict."""
         with self._explaining():
             before = self._read_record()
-            after = {name: [_digest(content)] for name, content in files.items()}
+            kept = {name: before[name] for name in before if keep_figures and name.startswith("figures/")}
+            after = kept | {name: [_digest(content)] for name, content in files.items()}
             meanwhile = {name: [*before.get(name, []), *after.get(name, [])] for name in before | after}
             self._refuse_conflicts(meanwhile, files)
             # The record comes first, so that the next report knows the files of one that was interrupted.
             self._replace(RECORD, _RECORD.dump_json(meanwhile, indent=1))
-            for name in before.keys() - files.keys():
+            for name in before.keys() - after.keys():
                 if self._is_ours(before, name):
                     (self.path / name).unlink()
             for name, content in files.items():

@@ -20,7 +20,7 @@ def label_versions(studies: Sequence[StoredStudy]) -> None:
     for group in groups:
         namesakes = [other for other in groups if other is not group and other[0].dataset == group[0].dataset]
         for study in group:
-            study.data_title = _data_title(group, namesakes)
+            study.data_title = study.data_heading = _data_title(group, namesakes)
         for name in {study.name for study in group}:
             _qualify([study for study in group if study.name == name])
 
@@ -55,6 +55,8 @@ def _qualify(versions: Sequence[StoredStudy]) -> None:
     latest = max(versions, key=lambda study: study.last_run)
     for study in versions:
         study.qualifiers = _differences(study, rows[0], versions)
+        if study.varied:
+            study.qualifiers = [f"{path}={show_setting(value)}" for path, value in study.varied.items()]
         if study.file == latest.file and any(
             latest.revisions.get(kind, own) != own for kind, own in study.revisions.items()
         ):
@@ -69,6 +71,27 @@ def _qualify(versions: Sequence[StoredStudy]) -> None:
         counts = among_rows if study in rows else among_all
         if study is not rows[0] and (counts[tuple(study.qualifiers)] > 1 or not study.qualifiers):
             study.qualifiers.append(f"version {study.folder.version}")
+        study.row_qualifiers = list(study.qualifiers)
+
+
+def given_by_hand(study: StoredStudy) -> list[str]:
+    """How its command set it up, in the words of the qualifiers."""
+    words = [f"{path}={show_setting(value)}" for path, value in study.fixed.items()]
+    if study.shrunk is not False:
+        words.append(f"{study.tags['preset']} preset")
+    if study.objective_overridden:
+        words.append(f"chosen by {study.objective}")
+    if study.header.get("search_overridden"):
+        words += [f"{path} in {values}" for path, values in study.space.items()]
+    if study.search_seed:
+        words.append(f"search seed {study.search_seed}")
+    definition = study.header["definition"]
+    words += [f"{part} {definition[part]}" for part in ("sampler", "pruner") if part in definition]
+    return [*words, _from_file(study.file)] if study.file else words
+
+
+def _from_file(file: str) -> str:
+    return f"from {PurePath(*PurePath(file).parts[-2:])}"
 
 
 def _differences(study: StoredStudy, headline: StoredStudy, versions: Sequence[StoredStudy]) -> list[str]:
@@ -101,8 +124,8 @@ def _differences(study: StoredStudy, headline: StoredStudy, versions: Sequence[S
         if own != other:
             words.append(f"{part} {own}")
     if study.file and headline.file and study.file != headline.file:
-        words.append(f"from {PurePath(*PurePath(study.file).parts[-2:])}")
-    shown = [f"{path}={_show(value)}" for path, value in settings.items()]
+        words.append(_from_file(study.file))
+    shown = [f"{path}={show_setting(value)}" for path, value in settings.items()]
     if len(shown) > SETTINGS_SHOWN:
         shown[SETTINGS_SHOWN:] = [f"{len(shown) - SETTINGS_SHOWN} more"]
     return shown + words
@@ -133,7 +156,7 @@ def _other_search(study: StoredStudy, headline: StoredStudy) -> list[str]:
     ]
 
 
-def _show(value: Any) -> str:
+def show_setting(value: Any) -> str:
     if isinstance(value, str) and PurePath(value).is_absolute():
         return PurePath(value).name
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

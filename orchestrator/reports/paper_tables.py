@@ -5,18 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from orchestrator.core.papers import MEAN, Paper, Row, Table
-from orchestrator.reports.grid import (
-    Line,
-    Place,
-    difference_sheets,
-    fold_places,
-    metric_title,
-    score_sheet,
-    studies_in,
-)
-from orchestrator.reports.notes import study_notes
+from orchestrator.reports.grid import Line, Place, fold_places, metric_places, studies_in
 from orchestrator.reports.protocol import departure, has_papers_data
-from orchestrator.reports.sheets import Cell, Column, Sheet
+from orchestrator.reports.score_sheets import difference_sheets, score_sheet
+from orchestrator.reports.sheets import Cell, Entry, Sheet
 from orchestrator.reports.snapshot import ORACLE, StoredStudy, started_folds
 from orchestrator.reports.versions import precedence
 
@@ -62,39 +54,37 @@ class PaperTable:
         ]
         return study_of(row.method, faithful or studies)
 
-    def sheets(self) -> list[Sheet]:
-        table, places = self.table, self._places(self.table.metrics)
-        ours = [place for place in places if self._studies_on(place.data)]
+    def sheets(self, *, with_oracle: bool = False) -> list[Sheet]:
+        places = self._places(self.table.metrics)
+        ours = score_sheet(self.name, f"{self.title}: {self.table.title}", self.lines, places)
         rows = [
-            (row.title, [self._cell(row, line, place) for place in places])
-            for row, line in zip(table.rows, self.lines, strict=True)
-        ]
-        columns, title = [place.column for place in places], f"{self.title}: {table.title}"
-        return [
-            Sheet(
-                self.name,
+            (
                 title,
-                "Method",
-                columns,
-                rows,
-                self._notes(),
-                [line.trials() for line in self.lines],
-            ),
-            *difference_sheets(self.name, self.title, self.lines, ours),
-            *self._calibrated(),
+                [
+                    self._with_quoted(cell, row, line, place)
+                    for cell, place in zip(cells, places, strict=True)
+                ],
+            )
+            for row, line, (title, cells) in zip(self.table.rows, self.lines, ours.rows, strict=True)
+        ]
+        has_gaps = any(cell.gap is not None for _, cells in rows for cell in cells)
+        quoted = "Values in [brackets] are quoted from the paper, not measured here"
+        quoted += "; Δ is ours minus the quoted value." if has_gaps else "."
+        caption, notes = [*ours.caption, quoted, *self._caveats()], [*self._notes(), *ours.notes]
+        return [
+            replace(ours, rows=rows, caption=caption, notes=notes),
+            *difference_sheets(self.name, self.title, self.lines, places),
+            *self._calibrated(("U", "S", "H", ORACLE) if with_oracle else ("U", "S", "H")),
         ]
 
-    def _calibrated(self) -> list[Sheet]:
+    def _calibrated(self, metrics: Sequence[str]) -> list[Sheet]:
         if not (_has_thresholds(self.table) and self.studies):
             return []
         name, title = f"{self.name}-calibrated", f"{self.title}, with validated thresholds"
         lines = [replace(line, plain=False) for line in self.lines if line.studies]
-        places = [place for place in self._places(("U", "S", "H", ORACLE)) if self._studies_on(place.data)]
-        note = (
-            f"Every row has its offset or gate, chosen on validation data. The notes of {self.title} apply."
-        )
+        places = [place for place in self._places(metrics) if self._studies_on(place.data)]
         return [
-            score_sheet(name, title, lines, places, [note]),
+            score_sheet(name, title, lines, places, ["Every row has its offset or gate."]),
             *difference_sheets(name, title, lines, places),
         ]
 
@@ -108,19 +98,20 @@ class PaperTable:
     def _places(self, metrics: Sequence[str]) -> list[Place]:
         places = []
         for data in [*self._own_data(), *(Data(name, True) for name in self.table.datasets)]:
-            studies, group = self._studies_on(data), data.name
+            studies = self._studies_on(data)
+            group = studies[0].data_heading if studies else data.name
             if data.is_papers:
-                group = self.paper.dataset_titles.get(data.name, data.name) + ("" if studies else ", quoted")
+                group = self.paper.dataset_titles.get(group, group) + ("" if studies else ", quoted")
             folds = self.table.folds if data.is_papers and self.table.folds else started_folds(studies)
             if self.table.folds:
                 places += fold_places(group, data, folds, metrics[0])
             else:
-                places += [Place(Column(metric_title(m), group), data, folds, m) for m in metrics]
+                places += metric_places(group, data, folds, metrics)
         return places
 
-    def _cell(self, row: Row, line: Line, place: Place) -> Cell:
-        ours, study = line.cell(place), line.studies.get(place.data)
-        assert isinstance(place.data, Data)
+    def _with_quoted(self, ours: Entry, row: Row, line: Line, place: Place) -> Cell:
+        study = line.studies.get(place.data)
+        assert isinstance(place.data, Data) and isinstance(ours, Cell)
         if not place.data.is_papers:
             return ours
         fold = place.folds[0] if len(place.folds) == 1 else MEAN
@@ -131,26 +122,27 @@ class PaperTable:
             quoted_only=not self._studies_on(place.data),
         )
 
-    def _notes(self) -> list[str]:
-        table, notes = self.table, []
+    def _caveats(self) -> list[str]:
+        caveats = []
         if own := self._own_data():
-            names = ", ".join(data.name for data in own)
-            notes.append(f"Not the paper's data: {names}. Scores there say nothing about the quoted ones.")
+            names = ", ".join(self._studies_on(data)[0].data_heading for data in own)
+            caveats.append(f"Not the paper's data: {names}.")
+        if _has_thresholds(self.table):
+            gated = ", ".join(row.title for row in self.table.rows if not row.plain)
+            exceptions = f" except {gated}" if gated else ""
+            caveats.append(f"As in the paper, no row has a threshold or an offset{exceptions}.")
+        return [*caveats, *self.table.notes]
+
+    def _notes(self) -> list[str]:
         reasons: dict[str, list[str]] = {}
-        for row, line in zip(table.rows, self.lines, strict=True):
+        for row, line in zip(self.table.rows, self.lines, strict=True):
             for study in line.studies.values():
                 if has_papers_data(self.paper, study) and (reason := departure(self.paper, row, study)):
                     reasons.setdefault(reason, []).append(study.full_title)
-        notes += [f"No gap is shown where {reason}: {', '.join(names)}." for reason, names in reasons.items()]
-        if _has_thresholds(table):
-            gated = ", ".join(row.title for row in table.rows if not row.plain)
-            notes.append(
-                f"As in the paper, no row has a threshold or an offset{f' except {gated}' * bool(gated)}. "
-                "Scores with validated ones are in a table of their own."
-            )
-        if quoted := [row.title for row in table.rows if row.method is None]:
+        notes = [f"No gap is shown where {reason}: {', '.join(names)}." for reason, names in reasons.items()]
+        if quoted := [row.title for row in self.table.rows if row.method is None]:
             notes.append(f"Quoted only, not implemented: {', '.join(quoted)}.")
-        return [*notes, *table.notes, *study_notes(self.studies)]
+        return notes
 
 
 def _has_thresholds(table: Table) -> bool:

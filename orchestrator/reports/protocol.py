@@ -7,9 +7,8 @@ from orchestrator.reports.snapshot import StoredStudy
 
 
 def has_papers_data(paper: Paper, study: StoredStudy) -> bool:
-    """Any folder can be named like a benchmark, so the layout and the reader's own notes count too."""
-    departs = "not the published" in study.tags.get("data.notes", "").lower()
-    return study.dataset in paper.datasets and study.header["layout"] == paper.layout and not departs
+    is_named_so = study.dataset in paper.datasets and study.header["layout"] == paper.layout
+    return is_named_so and not study.departs_from_published_split
 
 
 def departure(paper: Paper, row: Row, study: StoredStudy) -> str | None:

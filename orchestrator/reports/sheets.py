@@ -1,43 +1,16 @@
 """A table of a report, before it takes any format."""
 
-import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal
 
-from orchestrator.core import uncertainty
 from orchestrator.core.budget import Budget
+from orchestrator.core.uncertainty import Estimate
 
-Part = Literal["text", "ours", "missing", "quoted", "gap"]
+Part = Literal["text", "ours", "best", "p", "missing", "quoted", "gap"]
 MISSING = "—"
-TRIALS_NOTE = (
-    "Trials are counted for one fold, round by round, and failed ones over all folds. "
-    "Threshold trials train nothing."
-)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    mean: float
-    n: int
-    half: float | None  # of the width of the 95% t interval
-
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Estimate | None":
-        return (
-            cls(statistics.fmean(values), len(values), uncertainty.Estimate(values, None).seed_half_width)
-            if values
-            else None
-        )
-
-    def show(self, *, signed: bool = False) -> str:
-        spread = "" if self.half is None else f" ± {self.half:.1f}"
-        return f"{_signed(self.mean) if signed else format(self.mean, '.1f')}{spread} ({self.n})"
-
-
-def _signed(value: float) -> str:
-    return f"{value:+z.1f}".replace("-", "−")
+PLUS_MINUS = " ± "
 
 
 @dataclass(frozen=True)
@@ -45,9 +18,18 @@ class Cell:
     ours: Estimate | None = None
     quoted: float | None = None
     comparable: bool = False  # whether the two share their data and protocol
-    signed: bool = False
     quoted_only: bool = False  # in a column where nothing of ours was run
     budgets: tuple[Budget, ...] = ()  # of the folds behind `ours`
+    bold: bool = False
+    comparisons: int | None = None  # for a difference: how many its interval and p-value are corrected for
+
+    @property
+    def half_width(self) -> float | None:
+        return self.ours.half_width(self.comparisons or 1) if self.ours else None
+
+    @property
+    def p_value(self) -> float | None:
+        return self.ours.p_value(self.comparisons) if self.ours and self.comparisons else None
 
     @property
     def gap(self) -> float | None:
@@ -58,15 +40,37 @@ class Cell:
         )
 
 
-def parts(cell: Cell | str) -> list[tuple[Part, str]]:
+Entry = Cell | str | float  # a bare number is a setting
+
+
+def show_value(value: object) -> str:
+    """A setting to three digits, or to as many as show that it is not 1: a gate often acts just below."""
+    if not isinstance(value, float):
+        return str(value)
+    digits = 3
+    while float(f"{value:.{digits}g}") == 1 and value != 1:
+        digits += 1
+    return str(float(f"{value:.{digits}g}")).removesuffix(".0")
+
+
+def _signed(value: float) -> str:
+    return f"{value:+z.1f}".replace("-", "−")
+
+
+def parts(cell: Entry) -> list[tuple[Part, str]]:
     """The lines of a cell, each with its kind."""
-    if isinstance(cell, str):
-        return [("text", cell)]
+    if not isinstance(cell, Cell):
+        return [("text", show_value(cell))]
     lines: list[tuple[Part, str]] = []
     if cell.ours:
-        lines.append(("ours", cell.ours.show(signed=cell.signed)))
+        text = _signed(cell.ours.mean) if cell.comparisons else f"{cell.ours.mean:.1f}"
+        if (half_width := cell.half_width) is not None:
+            text += f"{PLUS_MINUS}{half_width:.1f}"
+        lines.append(("best" if cell.bold else "ours", text))
     elif cell.quoted is None or not cell.quoted_only:
         lines.append(("missing", MISSING))
+    if (p_value := cell.p_value) is not None:
+        lines.append(("p", "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"))
     if cell.quoted is not None:
         lines.append(("quoted", f"[{cell.quoted}]"))
     if cell.gap is not None:
@@ -79,6 +83,10 @@ class Column:
     title: str
     group: str = ""
 
+    @property
+    def full_title(self) -> str:
+        return f"{self.group}: {self.title}" if self.group else self.title
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -86,17 +94,18 @@ class Sheet:
     title: str
     corner: str  # the heading of the rows' titles
     columns: Sequence[Column]
-    rows: Sequence[tuple[str, Sequence[Cell | str]]]
-    notes: Sequence[str] = ()
-    trials: Sequence[str] = ()  # the search behind each row, in words; empty for a sheet that states none
+    rows: Sequence[tuple[str, Sequence[Entry]]]
+    caption: Sequence[str] = ()  # the sentences that must follow the table into a paper
+    notes: Sequence[str] = ()  # for its author
+    budgets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by heading, a text for each row
 
-    def with_trials_column(self) -> "Sheet":
+    def with_budget_columns(self) -> "Sheet":
         """The sheet as it is printed. A spreadsheet has each cell's budget as numbers instead."""
-        if not any(self.trials):
-            return self
-        rows = [(title, [*cells, text]) for (title, cells), text in zip(self.rows, self.trials, strict=True)]
-        columns, notes = [*self.columns, Column("Trials")], [TRIALS_NOTE, *self.notes]
-        return replace(self, columns=columns, rows=rows, notes=notes, trials=())
+        rows = [
+            (title, [*cells, *(texts[number] for texts in self.budgets.values())])
+            for number, (title, cells) in enumerate(self.rows)
+        ]
+        return replace(self, columns=[*self.columns, *map(Column, self.budgets)], rows=rows, budgets={})
 
     @property
     def groups(self) -> list[tuple[str, int]]:
@@ -106,17 +115,13 @@ class Sheet:
 
     @property
     def is_text(self) -> bool:
-        return all(isinstance(cell, str) for _, cells in self.rows for cell in cells)
+        return not any(isinstance(cell, Cell) for _, cells in self.rows for cell in cells)
 
     @property
-    def footnotes(self) -> list[str]:
-        """How to read the kinds of entry that occur, and then the notes."""
-        kinds = {kind for _, cells in self.rows for cell in cells for kind, _ in parts(cell)}
-        legend = {
-            "ours": "Test scores in percent: mean ± 95% t interval (n seeds); one seed has no interval.",
-            "quoted": "Values in [brackets] are quoted from the paper, not measured here.",
-            "gap": "Δ is ours minus the quoted value.",
-            "missing": f"{MISSING} marks a missing result.",
-        }
-        key = " ".join(text for kind, text in legend.items() if kind in kinds)
-        return [note for note in (key, *self.notes) if note]
+    def printed_rows(self) -> list[tuple[str, Sequence[Entry]]]:
+        """The rows, without a title that repeats the one above."""
+        above = [None, *(title for title, _ in self.rows)]
+        return [
+            ("" if title == previous else title, cells)
+            for (title, cells), previous in zip(self.rows, above, strict=False)
+        ]

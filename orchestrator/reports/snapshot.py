@@ -1,11 +1,13 @@
 """One version of a study, read once."""
 
+import re
 from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any
 
 from orchestrator.core.errors import UserError
+from orchestrator.core.index import catalogue
 from orchestrator.core.lease import Lease
 from orchestrator.core.records import FoldResult, Run, StudyFolder, estimates, round_names
 from orchestrator.core.standing import standing_results
@@ -38,10 +40,41 @@ class StoredStudy:
         # What sets it apart from the workspace's other data sets and versions: see `label_versions`.
         self.data_title = self.dataset
         self.qualifiers: list[str] = []
+        # What tables print: see `name_rows`.
+        self.row_name, self.data_heading = self.short_name, self.dataset
+        self.row_qualifiers: list[str] = []
+        self._measured: dict[tuple[str, str], Measurement] = {}  # by fold and metric
+
+    @property
+    def varied(self) -> dict[str, Any]:
+        """The fields and values that `sweep --vary` gave it; empty for any other study."""
+        return self.header.get("varied", {}).get("values", {})
+
+    @property
+    def base_name(self) -> str:
+        """Its name or, for a variation, that of the study whose winners it holds."""
+        return self.header["varied"]["of"] if self.varied else self.name
+
+    @property
+    def short_name(self) -> str:
+        """The name without the data set's, which a method's studies on all data sets share."""
+        for data in (self.dataset, *catalogue().DATASETS):
+            if found := re.fullmatch(f"(.+)_{re.escape(data)}(_replay)?", self.base_name):
+                return found.expand(r"\1\2")
+        return self.base_name
+
+    @property
+    def row_title(self) -> str:
+        return f"{self.row_name} ({', '.join(self.row_qualifiers)})" if self.row_qualifiers else self.row_name
+
+    @property
+    def heading(self) -> str:
+        """Of its own figures."""
+        return f"{self.row_title} on {self.data_heading}"
 
     @property
     def title(self) -> str:
-        """The name of its row in a table about one data set."""
+        """A name that no other study on its data set has."""
         return self._title(self.qualifiers)
 
     @property
@@ -68,6 +101,7 @@ class StoredStudy:
             if any(result is not self.results[fold] for fold, result in by_fold.items()):
                 other = copy(self)
                 other.results, other.qualifiers = by_fold, [*self.qualifiers, budget]
+                other.row_qualifiers, other._measured = [*self.row_qualifiers, budget], {}
                 for cached in ("finals", "tested"):
                     vars(other).pop(cached, None)
                 others.append(other)
@@ -91,6 +125,18 @@ class StoredStudy:
     @property
     def fine_tuned(self) -> bool:
         return self.header.get("fine_tuned", self.tags["data.features"].endswith("fine-tuned"))
+
+    @property
+    def departs_from_published_split(self) -> bool:
+        """Any folder can be named like a benchmark, so the data's reader notes when it is not one."""
+        return "not the published" in self.tags.get("data.notes", "").lower()
+
+    @property
+    def is_on_stand_in(self) -> bool:
+        """Whether its data is laid out like a benchmark, but lacks the published split or features."""
+        has_own_features = self.header["layout"] == "xlsa17" and not self.reads_images
+        is_official = self.tags["data.official_features"] == "true"
+        return self.departs_from_published_split or (has_own_features and not is_official)
 
     @property
     def objective_overridden(self) -> bool:
@@ -224,8 +270,12 @@ class StoredStudy:
         """The same sample by sample, for paired differences. None too if the stored answers are missing."""
         if metric == AREA or not self.seed_means(folds, metric) or not set(folds) <= self.tested.keys():
             return None
-        plain = plain_threshold_of(self.header)
-        return Measurement.of_mean([measure(self.tested[fold], metric, plain) for fold in folds])
+        for fold in folds:
+            if (fold, metric) not in self._measured:
+                self._measured[fold, metric] = measure(
+                    self.tested[fold], metric, plain_threshold_of(self.header)
+                )
+        return Measurement.of_mean([self._measured[fold, metric] for fold in folds])
 
 
 def started_folds(studies: Sequence[StoredStudy]) -> tuple[str, ...]:

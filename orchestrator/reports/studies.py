@@ -21,16 +21,28 @@ def all_studies(store: Store) -> list[StoredStudy]:
 
 
 def choose_studies(store: Store, names: Sequence[str] | None = None) -> list[StoredStudy]:
-    """The versions that get a row, each study's headline first. NAME@VERSION names a single one."""
-    stored = all_studies(store)
+    return choose_among(all_studies(store), names)
+
+
+def choose_among(
+    stored: Sequence[StoredStudy], wanted: Sequence[StudyFolder | str] | None = None
+) -> list[StoredStudy]:
+    """The versions that get a row, each study's headline first, and their variations.
+
+    A name is a study's, or its method's on every data set. NAME@VERSION, or a folder, is a single version.
+    """
     if not stored:
-        raise UserError(f"The workspace {store} holds no study yet.")
+        raise UserError("The workspace holds no study yet.")
     known, chosen = sorted({study.name for study in stored}), []
-    for name in names or known:
-        versions = [study for study in stored if name in (study.name, study.label)]
+    for each in wanted or known:
+        name = each if isinstance(each, str) else f"{each.name}@{each.version}"
+        versions = [study for study in stored if name in (study.name, study.label, study.base_name)]
+        versions = versions or [study for study in stored if name == study.short_name]
         if not versions:
             pinned = [study.label for study in stored if study.name == name.rpartition("@")[0]]
             raise unknown("version" if pinned else "study", name, pinned or known)
-        for on_one_dataset in split_by_data(versions):
-            chosen += rows_of(on_one_dataset)
+        for on_one_dataset in split_by_data(study for study in versions if not study.varied):
+            for study_name in dict.fromkeys(study.name for study in on_one_dataset):
+                chosen += rows_of([study for study in on_one_dataset if study.name == study_name])
+        chosen += [study for study in versions if study.varied]
     return list(dict.fromkeys(chosen))

@@ -2,13 +2,17 @@
 
 import csv
 import json
+import shutil
+from pathlib import Path
 
 import torch
 from torch import nn
 
 from models.backbones import Backbone
 from models.offset import Offset
+from orchestrator.core.hashing import digest
 from orchestrator.core.space import log_uniform
+from orchestrator.core.store import slug
 from orchestrator.core.study import Method, Round, Study
 from orchestrator.training.exhibits import generated_sample
 from orchestrator.training.stages import Solved
@@ -75,3 +79,27 @@ def edit_json(file, change):
     value = json.loads(file.read_text())
     change(value)
     file.write_text(json.dumps(value))
+
+
+def copy_study(store, source, name, change=lambda header: None, version=None):
+    """The stored study `source` under another name, with the same results and a changed header."""
+    (folder,) = Path(store.address, "studies", source).iterdir()
+    copied = shutil.copytree(folder, folder.parent.with_name(slug(name)) / (version or folder.name))
+    edit_json(copied / "study.json", lambda header: header.update(name=name) or change(header))
+    return copied
+
+
+def copy_to_data(store, source, data, **fields):
+    """The same, as if it had been run on another data set."""
+
+    def change(header):
+        header["tags"] |= {"dataset": data, "data.fingerprint": f"of {data}"}
+        header |= fields
+
+    return copy_study(store, source, source.replace("_toy", f"_{data}"), change)
+
+
+def vary(store, values, *, held="winners", source="s2v_toy"):
+    """One value of a variation of s2v_toy, as `sweep --vary` stores it, with the results of `source`."""
+    varied = {"of": "s2v_toy", "held": held, "values": values}
+    return copy_study(store, source, "s2v_toy_vary", lambda h: h.update(varied=varied), digest(varied)[:10])

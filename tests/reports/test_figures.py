@@ -1,8 +1,10 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
+from orchestrator.core import tested
 from orchestrator.core.metrics import Predictions
-from orchestrator.reports import tested
 from orchestrator.reports.confusions import Confusions
 from orchestrator.reports.figures.classes import classes_plot
 from orchestrator.reports.figures.features import generated_plot
@@ -43,6 +45,14 @@ def test_the_classes_accuracies_average_to_the_reported_score(finished, s2v):
     }
     assert set(right) == set(HOSTILE_CLASSES)
     assert np.mean(list(right.values())) == pytest.approx(finished.results["s2v"].test["U"])
+
+
+def test_class_names_are_whole():
+    long = "Great Crested Flycatcher of the eastern woodlands, in its first winter"
+    confusions = Confusions(Counter({(long, "Wren"): 1}), Counter({long: 1}), {"Wren"}, "")
+    for axes in classes_plot("c", "c", confusions).figure.get_axes():
+        labels = [label.get_text() for label in (*axes.get_xticklabels(), *axes.get_yticklabels())]
+        assert long in " ".join(labels).replace("\n", " ")
 
 
 def test_maximum_scores_count_only_unseen_samples(s2v):

@@ -1,3 +1,4 @@
+import base64
 import shutil
 import subprocess
 import sys
@@ -11,9 +12,10 @@ from pyarrow import fs
 
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store
+from orchestrator.core.uncertainty import Estimate, Sampling
 from orchestrator.reports.build import write_fold_report, write_report
 from orchestrator.reports.formats import html, latex, markdown, spreadsheet
-from orchestrator.reports.sheets import Cell, Column, Estimate, Sheet
+from orchestrator.reports.sheets import Cell, Column, Sheet, show_value
 from orchestrator.reports.studies import choose_studies
 from tests.reports.stored import HOSTILE_CLASSES, HOSTILE_STUDY, read_csv
 
@@ -34,8 +36,10 @@ ALPHABETS = "".join(map(chr, [*range(33, 127), *range(0xA1, 0x180), *range(0x391
 
 
 def sheet_of(names):
-    full = Cell(Estimate(1.0, 2, 0.5), quoted=2.0, comparable=True)
-    return Sheet("s", names[-1], "Name", [Column(names[0], names[1])], [(n, [full]) for n in names], names)
+    full = Cell(Estimate([1.0, 1.0], Sampling(1.0, 0.0)), quoted=2.0, comparable=True)
+    return Sheet(
+        "s", names[-1], "Name", [Column(names[0], names[1])], [(n, [full]) for n in names], names, names
+    )
 
 
 class Page(HTMLParser):
@@ -80,9 +84,20 @@ def test_every_table_and_figure_comes_in_every_format(report):
 def test_the_page_is_self_contained_and_names_stay_text(report):
     page = Page((report / "report.html").read_text())
     assert page.tags.isdisjoint({"script", "b", "link"})
-    assert all(link.startswith(("#", "data:image/png")) for link in page.links)
+    assert all(link.startswith(("#", "data:image/png", "data:text/csv")) for link in page.links)
     assert f"{HOSTILE_STUDY}_toy" in page.texts
     assert set(NAMES) <= set(Page(html.document("t", [], [sheet_of(NAMES)], [])).texts)
+
+
+def test_the_page_explains_itself(report, finished):
+    page = Page((report / "report.html").read_text())
+    first_table = page.texts.index("Method")
+    second_table = page.texts.index("Chosen settings", first_table)
+    assert {"U, S", "H", "ZSL", "τ, γ"} <= set(page.texts[first_table:second_table])
+    threshold = finished.results["hostile"].folds["photo"].params["offset.γ"]
+    assert f"γ = {show_value(threshold)} (photo)" in " ".join(page.texts)
+    linked = {base64.b64decode(link.partition(",")[2]) for link in page.links if link.startswith("data:text")}
+    assert linked == {file.read_bytes() for file in report.glob("figures/*.csv")}
 
 
 def test_names_stay_text_in_markdown():
@@ -94,9 +109,8 @@ def test_no_name_is_a_formula_in_a_spreadsheet(report):
     cells = {cell for file in report.rglob("*.csv") for row in read_csv(file) for cell in row.values()}
     assert {"'=1+1", '\'@"q", & r', f"'{HOSTILE_STUDY}_toy", "_λΩ Ż ő 猫"} <= cells
     assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
-    assert (
-        spreadsheet.table(sheet_of(["\t-1", "g"])).splitlines()[1] == '"\'-1","g","\'-1",1.0,2,0.5,2.0,-1.0'
-    )
+    line = spreadsheet.table(sheet_of(["\t-1", "g"])).splitlines()[1]
+    assert line.startswith('"\'-1","g","\'-1",1.0,2,1.9599')
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -111,6 +125,7 @@ def test_the_latex_compiles_whatever_the_names(report, tmp_path):
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Missing character" not in (tmp_path / "all.log").read_text()
     assert latex.escape("φ_c, λ1 & 猫") == r"$\phi_c$, $\lambda$1 \& {[U+732B]}"
+    assert latex.escape("[cub-logits] --x") == "{[}cub-logits] -{}-x"
 
 
 def test_a_folds_report_works_in_a_thread_and_on_a_remote_store(finished, tmp_path, monkeypatch):

@@ -29,6 +29,14 @@ def test_a_rerun_replaces_our_files_and_removes_our_stale_ones(out):
     assert contents(out) == {**SECOND, "tables/mine.md": b"mine"}
 
 
+def test_figures_that_were_kept_are_still_ours(out):
+    ReportFolder(out).write(SECOND)
+    ReportFolder(out).write(FIRST, keep_figures=True)
+    assert contents(out) == {**FIRST, "figures/c.png": b"c"}
+    ReportFolder(out).write(FIRST)
+    assert contents(out) == FIRST
+
+
 def test_a_stale_file_that_was_edited_stays(out):
     (out / "tables/b.md").write_bytes(b"edited")
     ReportFolder(out).write(SECOND)

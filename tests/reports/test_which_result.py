@@ -19,6 +19,7 @@ from orchestrator.core.study import Round
 from orchestrator.housekeeping.inventory import take_inventory
 from orchestrator.reports.build import write_report
 from orchestrator.reports.paper_tables import PaperTable
+from orchestrator.reports.reproduced import record_reproduced
 from orchestrator.reports.snapshot import by_dataset
 from orchestrator.reports.studies import choose_studies
 from orchestrator.reports.study_tables import study_sheets
@@ -45,7 +46,7 @@ def sweep(empty, toy_data):
 
 def rows(store, data="toy"):
     """Each row's title and test H, in order."""
-    sheet = study_sheets(data, by_dataset(choose_studies(store))[data])[0]
+    sheet = study_sheets(by_dataset(choose_studies(store))[data])[0]
     column = [each.title for each in sheet.columns].index("H")
     return [
         (title, cells[column].ours and pytest.approx(cells[column].ours.mean)) for title, cells in sheet.rows
@@ -100,7 +101,7 @@ def test_a_variant_gets_a_labelled_row_and_the_study_keeps_its_own(
     own, variant = sweep(), sweep(other, **options)
     if released:
         forget_new_fields(empty)
-    assert rows(empty) == [("s2v_toy", own.test["H"]), (f"s2v_toy ({label})", variant.test["H"])]
+    assert rows(empty) == [("s2v", own.test["H"]), (f"s2v ({label})", variant.test["H"])]
     assert paper_row(empty) == {"toy": own.test["ZSL"]}
     assert [", ".join(each.differs) for each in take_inventory(empty).studies] == ["", label]
 
@@ -108,17 +109,17 @@ def test_a_variant_gets_a_labelled_row_and_the_study_keeps_its_own(
 def test_ablations_alone_are_all_labelled_and_setting_a_default_is_none(sweep, empty):
     for value in (1, 2):
         sweep(set={"offset.gamma": value})
-    assert {title for title, _ in rows(empty)} == {"s2v_toy (offset.γ=1)", "s2v_toy (offset.γ=2)"}
+    assert {title for title, _ in rows(empty)} == {"s2v (offset.γ=1)", "s2v (offset.γ=2)"}
     own = sweep(trials=0)
     assert sweep(trials=0, set={"linear.steps": 10}).version == own.version
-    assert rows(empty)[0] == ("s2v_toy", own.test["H"])
+    assert rows(empty)[0] == ("s2v", own.test["H"])
 
 
 def test_folders_of_one_name_have_tables_of_their_own(sweep, empty, tmp_path):
     birds = sweep(data=write_features(tmp_path / "birds/data"))
     cars = sweep(data=write_features(tmp_path / "cars/data", noise=5.0))
-    assert rows(empty, "birds/data") == [("s2v_data", birds.test["H"])]
-    assert rows(empty, "cars/data") == [("s2v_data", cars.test["H"])]
+    assert rows(empty, "birds/data") == [("s2v", birds.test["H"])]
+    assert rows(empty, "cars/data") == [("s2v", cars.test["H"])]
     assert paper_row(empty) == {"birds/data": birds.test["ZSL"], "cars/data": cars.test["ZSL"]}
     assert len({each.full_title for each in choose_studies(empty)}) == 2  # which names their figures' files
 
@@ -143,8 +144,8 @@ def test_a_data_sets_images_and_its_own_features_share_a_table(sweep, empty):
 
     own, other = sweep(), sweep(study("s2v", steps=2), trials=0)
     edit_json(Path(empty.address, "studies", other.study, other.version, "study.json"), as_if_on_images)
-    label = "s2v_toy (linear.steps=2, features from images)"
-    assert rows(empty) == [("s2v_toy", own.test["H"]), (label, other.test["H"])]
+    label = "s2v (linear.steps=2, features from images)"
+    assert rows(empty) == [("s2v", own.test["H"]), (label, other.test["H"])]
 
 
 @pytest.mark.parametrize("smaller", [{"trials": 0}, {"seeds": 1}])
@@ -152,7 +153,7 @@ def test_a_smaller_budget_is_answered_but_displaces_nothing(sweep, empty, smalle
     large, small = sweep(trials=6), sweep(**{"trials": 6, **smaller})
     assert small.test != large.test
     assert "keep the result of a larger budget: 6 trials, 2 seeds" in small.notes[-1]
-    assert rows(empty) == [("s2v_toy", large.test["H"])]
+    assert rows(empty) == [("s2v", large.test["H"])]
     assert stored_result(StudyFolder(empty, large.study, large.version)) == large
     (listed,) = take_inventory(empty).studies
     assert (listed.test, listed.trials, listed.seeds) == (pytest.approx(large.test["H"]), 6, 2)
@@ -163,19 +164,17 @@ def test_fewer_folds_displace_nothing_and_unequal_folds_are_stated(finished, sto
     assert list(finished.sweep(S2V, store, folds=FOLDS[:1]).folds) == FOLDS[:1]
     assert stored_result(StudyFolder(store, before.study, before.version)).test == before.test
     finished.sweep(S2V, store, folds=FOLDS[:1], trials=5)
-    assert study_sheets("toy", choose_studies(store, ["s2v_toy"]))[0].trials == [
-        "3 to 5 training, 3 to 5 threshold"
-    ]
+    assert "Trials per fold: 3 to 5. Seeds: 2." in study_sheets(choose_studies(store, ["s2v_toy"]))[0].caption
 
 
 def test_budgets_that_do_not_cover_each_other_both_stand_until_one_covers_them(sweep, empty):
     searched, repeated = sweep(trials=6, seeds=1), sweep(trials=0, seeds=3)
     assert rows(empty) == [
-        ("s2v_toy", searched.test["H"]),
-        ("s2v_toy (1 trial, 3 seeds)", repeated.test["H"]),
+        ("s2v", searched.test["H"]),
+        ("s2v (1 trial, 3 seeds)", repeated.test["H"]),
     ]
     both = sweep(trials=6, seeds=3)
-    assert rows(empty) == [("s2v_toy", both.test["H"])]
+    assert rows(empty) == [("s2v", both.test["H"])]
 
 
 def test_every_round_and_seeds_that_share_a_backbone_count_in_a_budget():
@@ -204,8 +203,8 @@ def test_earlier_code_keeps_its_row_until_the_new_code_has_had_its_budget(sweep,
     as_earlier_code(empty, old)
     quick = sweep(trials=0)
     assert rows(empty) == [
-        ("s2v_toy", quick.test["H"]),
-        ("s2v_toy (earlier code)", old.test["H"]),
+        ("s2v", quick.test["H"]),
+        ("s2v (earlier code)", old.test["H"]),
     ]
     sweep(trials=6)
     assert [(each.title, each.folder.version) for each in choose_studies(empty)] == [("s2v_toy", old.version)]
@@ -216,13 +215,11 @@ def test_tables_state_the_trials_and_the_failures(sweep, empty, tmp_path):
     result = sweep(replace(faulty, method=replace(faulty.method, name="s2v")))
     failed = result.trials["failed"]
     assert failed > 0
-    write_report(empty, tmp_path / "out")
-    for table in ("toy-scores", "dsen-table-5"):
+    record_reproduced(empty, "dsen", ["5"])
+    write_report(empty, tmp_path / "out", tables_only=True)
+    for table in ("scores", "dsen-table-5"):
         for suffix in ("md", "tex"):
-            assert (
-                f"8 training ({failed} failed), 8 threshold"
-                in (tmp_path / f"out/tables/{table}.{suffix}").read_text()
-            )
+            assert f"Trials: 8 ({failed} failed)." in (tmp_path / f"out/tables/{table}.{suffix}").read_text()
         line = next(row for row in read_csv(tmp_path / f"out/tables/{table}.csv") if row["mean"])
         assert [line[f"{kind}_trials"] for kind in ("training", "failed", "threshold")] == [
             "8",
@@ -239,7 +236,7 @@ def test_a_preset_is_said_to_shrink_a_study_only_if_it_did(sweep, empty, tmp_pat
     )
     quick = sweep(file, preset="quick")
     assert any("shrank" in note for note in quick.notes) == shrunk
-    assert any("shrank" in note for note in study_sheets("toy", choose_studies(empty))[0].notes) == shrunk
+    assert any("shrank" in note for note in study_sheets(choose_studies(empty))[0].caption) == shrunk
     full = sweep(file)
-    second_row = [("s2v_toy (quick preset)", quick.test["H"])] if shrunk else []
-    assert rows(empty) == [("s2v_toy", full.test["H"]), *second_row]
+    second_row = [("s2v (quick preset)", quick.test["H"])] if shrunk else []
+    assert rows(empty) == [("s2v", full.test["H"]), *second_row]

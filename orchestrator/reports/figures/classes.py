@@ -3,9 +3,10 @@
 from matplotlib.axes import Axes
 
 from orchestrator.reports.confusions import Confusions
-from orchestrator.reports.figures.plot import COLOURS, Plot, canvas, literal, tidy
+from orchestrator.reports.figures.plot import COLOURS, Plot, canvas, tidy, whole
 
 MAX_NAMED = 60  # bars in a panel
+NAME_WIDTH = 48  # characters in a line
 KIND_COLOURS = {"unseen": COLOURS[0], "seen": COLOURS[1]}
 
 
@@ -14,7 +15,7 @@ def _accuracies(axes: Axes, kind: str, accuracies: dict[str, float]) -> None:
     mean, places = sum(accuracies.values()) / count, range(1, count + 1)
     if named:
         axes.bar(places, list(accuracies.values()), color=KIND_COLOURS[kind])
-        labels = [literal(name, 24) for name in accuracies]
+        labels = [whole(name, NAME_WIDTH) for name in accuracies]
         axes.set_xticks(places, labels, rotation=90 * (max(map(len, labels)) > 2), fontsize=8)
     else:
         edges = [place + 0.5 for place in range(count + 1)]
@@ -28,9 +29,12 @@ def _accuracies(axes: Axes, kind: str, accuracies: dict[str, float]) -> None:
 
 def _confusions(axes: Axes, confusions: Confusions) -> None:
     pairs = confusions.commonest()
-    labels = [" → ".join(f"{literal(n, 26)} ({confusions.kind(n)})" for n in pair) for pair in pairs]
+    labels = [
+        "\n→ ".join(whole(f"{name} ({confusions.kind(name)})", 2 * NAME_WIDTH) for name in pair)
+        for pair in pairs
+    ]
     axes.barh(range(len(pairs)), [confusions.share(*pair) for pair in pairs], color="0.45")
-    axes.set_yticks(range(len(pairs)), labels, fontsize=9)
+    axes.set_yticks(range(len(pairs)), labels, fontsize=8)
     axes.invert_yaxis()
     axes.yaxis.grid(False)
     axes.set(xlabel="share of the true class's answers (%)", xlim=(0, 100))
@@ -49,11 +53,12 @@ def classes_plot(name: str, title: str, confusions: Confusions) -> Plot | None:
     title = f"{title}: accuracy by class"
     # Upright names need room below the bars.
     heights = [
-        2.2 + 0.06 * min(max(map(len, each)), 24) * (len(each) <= MAX_NAMED) for each in by_kind.values()
+        2.2 + 0.065 * min(max(map(len, names)), NAME_WIDTH) if len(names) <= MAX_NAMED else 2.2
+        for names in by_kind.values()
     ]
-    figure = canvas(title, 9, sum(heights) + 3.3)
+    figure = canvas(title, 9, sum(heights) + 4.4)
     # Each part has its own margins, or the confusions' long labels would narrow the bars above.
-    grid = figure.add_gridspec(len(heights) + 1, height_ratios=[*heights, 2.9])
+    grid = figure.add_gridspec(len(heights) + 1, height_ratios=[*heights, 4.0])
     *upper, lower = (figure.add_subfigure(grid[row]) for row in range(grid.nrows))
     for part, (kind, accuracies) in zip(upper, by_kind.items(), strict=True):
         _accuracies(tidy(part.add_subplot()), kind, accuracies)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 
-from orchestrator.reports.figures.plot import Plot, dots, legend_below, legend_label, literal, panels
+from orchestrator.reports.figures.plot import Plot, dots, legend_below, legend_label, literal, panels, whole
 from orchestrator.reports.snapshot import StoredStudy, started_folds
 
 MIN_SAMPLES = 4
@@ -24,7 +24,7 @@ def _embed(features: np.ndarray) -> np.ndarray:
 
 def _scatter(axes: Axes, points: np.ndarray, groups: np.ndarray, names: list[str]) -> None:
     for number, group in enumerate(np.unique(groups)):
-        label = legend_label(names[group], 24)
+        label = legend_label(names[group], 30)
         axes.plot(*points[groups == group].T, markersize=4.5, alpha=0.85, label=label, **dots(number))
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color="0.7")
@@ -43,7 +43,7 @@ def real_plot(name: str, title: str, study: StoredStudy) -> Plot | None:
     _scatter(axes, points, sample["labels"], run.names)
     axes.set(xlabel="t-SNE 1", ylabel="t-SNE 2")
     longest = max(len(run.names[label]) for label in sample["labels"])
-    legend_below(figure, across=5 if longest < 10 else 3)
+    legend_below(figure, across=5 if longest < 10 else 2)
     data = [
         {"class": run.names[label], "x": x, "y": y}
         for label, (x, y) in zip(sample["labels"], points.tolist(), strict=True)
@@ -70,7 +70,7 @@ def generated_plot(name: str, title: str, studies: Mapping[str, StoredStudy]) ->
             axes, members = grid[row * len(classes) + column], sample["labels"] == number
             points, domains = _embed(sample["features"][members]), sample["domains"][members]
             _scatter(axes, points, domains, sources)
-            axes.set_title(f"class {literal(names[number])}", fontsize=10)
+            axes.set_title(whole(f"class {names[number]}"), fontsize=10)
             axes.set_ylabel("" if column else literal(label))
             data += [
                 {"model": label, "class": names[number], "domain": sources[domain], "x": x, "y": y}

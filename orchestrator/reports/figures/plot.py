@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,24 +36,22 @@ class Plot:
         return buffer.getvalue()
 
 
-@dataclass(frozen=True)
-class Picture:
-    """What a document needs of a plot that has been saved."""
-
-    name: str
-    title: str
-    caption: str
-    png: bytes
-    inches: float
+def _drawable(text: str) -> str:
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return "".join(each if font.get_char_index(ord(each)) else code_point(each) for each in one_line(text))
 
 
 def literal(text: str, limit: int = 32) -> str:
     """A name that is short enough to leave room for the plot, is no formula, and has no missing glyph."""
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    shown = "".join(each if font.get_char_index(ord(each)) else code_point(each) for each in one_line(text))
+    shown = _drawable(text)
     if len(shown) > limit:
         shown = f"{shown[: limit // 2]}…{shown[-limit // 2 + 1 :]}"
     return shown.replace("$", r"\$")
+
+
+def whole(text: str, width: int = 32) -> str:
+    """The same with nothing left out: a long name takes several lines."""
+    return textwrap.fill(_drawable(text), width).replace("$", r"\$")
 
 
 def dots(number: int) -> dict[str, Any]:
@@ -99,6 +98,6 @@ def legend_below(figure: Figure, across: int = 5) -> None:
     figure.legend(list(entries.values()), list(entries), loc="outside lower center", columnspacing=1, **look)
 
 
-def legend_label(name: str, limit: int = 32) -> str:
+def legend_label(name: str, width: int = 32) -> str:
     """Matplotlib hides a label that starts with an underscore."""
-    return " " * name.startswith("_") + literal(name, limit)
+    return f" {whole(name, width)}" if name.startswith("_") else whole(name, width)

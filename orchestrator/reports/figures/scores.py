@@ -8,6 +8,7 @@ import numpy as np
 from orchestrator.core.metrics import harmonic_mean
 from orchestrator.core.tested import Floats, Tested
 from orchestrator.reports.figures.plot import Plot, dots, legend_below, legend_label, literal, panels, stroke
+from orchestrator.reports.sheets import show_value
 from orchestrator.reports.snapshot import StoredStudy, started_folds
 
 POINTS = 101
@@ -39,7 +40,8 @@ def threshold_plot(name: str, title: str, study: StoredStudy) -> Plot | None:
         oracles = np.array([seed.oracle for seed in seeds]).T
         axes.plot(*oracles, "k*", fillstyle="none", markersize=9, label="oracle (picked on test)")
         axes.set(xlabel=literal(symbol), ylabel="test accuracy (%)", ylim=(0, 100))
-        axes.set_title(f"{literal(fold)} (n = {len(seeds)})", fontsize=10)
+        chosen = f"{symbol} = {show_value(seeds[0].threshold)}"
+        axes.set_title(f"{literal(fold)}: {literal(chosen)} (n = {len(seeds)})", fontsize=10)
         data += [
             {
                 "fold": fold,
@@ -52,7 +54,11 @@ def threshold_plot(name: str, title: str, study: StoredStudy) -> Plot | None:
             for at, u, s, h in np.array([thresholds, *curves]).T.tolist()
         ]
     legend_below(figure)
-    caption = "Means over n seeds. A star is one seed's oracle: its best threshold on the test data."
+    values = [f"{show_value(seeds[0].threshold)} ({fold})" for fold, seeds in study.generalized.items()]
+    caption = (
+        f"The results use {symbol} = {', '.join(values)}. Curves are means over n seeds. "
+        "A star is one seed's oracle: its best threshold on the test data."
+    )
     return Plot(name, title, caption, figure, data)
 
 

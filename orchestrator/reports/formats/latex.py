@@ -1,37 +1,25 @@
-"""LaTeX that pdflatex compiles whatever the names hold. A table needs only booktabs and graphicx."""
+"""LaTeX for a paper of one or two columns. A table needs only booktabs and graphicx.
 
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+A table that is too wide for a column spans the page, and one too wide for that is cut between its groups of
+columns. The widths are estimates, so whatever still sticks out is scaled to fit.
+"""
 
-from orchestrator.reports.figures.plot import Picture
-from orchestrator.reports.formats.text import code_point, one_line
-from orchestrator.reports.sheets import Cell, Sheet, parts
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma sigma tau "
-    "upsilon phi chi psi omega"
-)
-_LETTERS = "ss o O ae AE oe OE l L i"
-_SYMBOLS = {
-    **{each: f"\\{each}" for each in "#%&_{}"},
-    # In braces, these form no ligature and cannot be read as an argument of the command before them.
-    **{each: f"{{{each}}}" for each in "[]*-`'"},
-    **{chr(ord("α") + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split()) if name != "-"},
-    **{c: f"$\\{unicodedata.name(c).split()[-1].title().replace('Lamda', 'Lambda')}$" for c in "ΓΔΘΛΞΠΣΥΦΨΩ"},
-    **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),
-    **{letter: f"\\{name}{{}}" for letter, name in zip("ßøØæÆœŒłŁı", _LETTERS.split(), strict=True)},
-    **{each: f"\\texttt{{\\char{ord(each)}}}" for each in '\\^~"'},
-    **{"$": r"{\char36}", "<": "$<$", ">": "$>$", "|": "$|$", "±": r"$\pm$", "−": "$-$", "→": r"$\to$"},
-    **{"—": "---", "–": "--", "“": "``", "”": "''", "‘": "`", "’": "'"},
-}
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327",
-        "`'^~=u.\"rHvdc",
-        strict=True,
-    )
-)
+from orchestrator.reports.formats.latex_text import escape, prose
+from orchestrator.reports.pictures import Picture
+from orchestrator.reports.sheets import PLUS_MINUS, Entry, Part, Sheet, parts
+
+# Widths are in characters, and heights in lines.
+COLUMN_WIDTH = 54
+PAGE_WIDTH = 135
+PAGE_HEIGHT = 38  # which leaves room for the caption
+CELL_WIDTH = 36  # longer text wraps
+HEADINGS_HEIGHT = 4
+
 _TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper,margin=15mm]{geometry}
@@ -40,26 +28,24 @@ _PREAMBLE = r"""\documentclass{article}
 \begin{document}"""
 
 
-def _character(character: str) -> str:
-    if character in _SYMBOLS or character.isascii():
-        return _SYMBOLS.get(character, character)
-    apart = unicodedata.normalize("NFD", character)
-    base, mark = apart[0], apart[1:]
-    if mark in _ACCENTS and base.isascii() and base.isalpha():
-        letter = r"\i" if base == "i" and _ACCENTS[mark] not in "dc" else base
-        return f"\\{_ACCENTS[mark]}{{{letter}}}"
-    return f"{{{code_point(character)}}}"
+def _text(text: str) -> str:
+    if len(text) <= CELL_WIDTH:
+        return escape(text)
+    return f"\\parbox[t]{{{CELL_WIDTH // 2}em}}{{\\raggedright {prose(text)}\\strut}}"
 
 
-def escape(text: str) -> str:
-    escaped = "".join(map(_character, one_line(text)))
-    return re.sub(r"(\$\\[a-z]+)\$\\_([A-Za-z])\b", r"\1_\2$", escaped)  # φ_c is a subscript
+def _part(kind: Part, text: str) -> str:
+    if kind in ("ours", "best"):
+        mean, _, half_width = text.partition(PLUS_MINUS)
+        shown = f"\\textbf{{{escape(mean)}}}" if kind == "best" else escape(mean)
+        return shown + (f"{{\\scriptsize\\,$\\pm${half_width}}}" if half_width else "")
+    if kind == "p":
+        return f"{{\\scriptsize ${text}$}}"
+    return f"\\textit{{{escape(text)}}}" if kind == "quoted" else _text(text)
 
 
-def _cell(cell: Cell | str) -> str:
-    lines = [
-        f"\\textit{{{escape(text)}}}" if kind == "quoted" else escape(text) for kind, text in parts(cell)
-    ]
+def _cell(cell: Entry) -> str:
+    lines = [_part(kind, text) for kind, text in parts(cell)]
     stacked = r" \\ ".join(lines)
     return stacked if len(lines) == 1 else f"\\begin{{tabular}}[t]{{@{{}}r@{{}}}}{stacked}\\end{{tabular}}"
 
@@ -78,26 +64,101 @@ def _group_lines(sheet: Sheet) -> list[str]:
     return [_line(headings), rules] if rules else []
 
 
-def table(sheet: Sheet) -> str:
+def _tabular(sheet: Sheet) -> str:
     lines = [
-        r"\begin{table}[!htbp]",
-        r"\centering",
-        f"\\caption[]{{{escape(sheet.title)}}}",
-        r"\smallskip",
         _TO_FIT,
         f"\\begin{{tabular}}{{l{('l' if sheet.is_text else 'r') * len(sheet.columns)}}}",
         r"\toprule",
         *_group_lines(sheet),
-        _line(map(escape, [sheet.corner, *(column.title for column in sheet.columns)])),
+        _line(map(_text, [sheet.corner, *(column.title for column in sheet.columns)])),
         r"\midrule",
-        *(_line([escape(title), *map(_cell, cells)]) for title, cells in sheet.rows),
+        *(_line([_text(title), *map(_cell, cells)]) for title, cells in sheet.printed_rows),
         r"\bottomrule",
         r"\end{tabular}}",
-        r"\par\smallskip\raggedright\footnotesize",
-        *(f"{escape(note)}\\par" for note in sheet.footnotes),
-        r"\end{table}",
     ]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines)
+
+
+def _width(sheet: Sheet) -> int:
+    """An interval is set small, and a gap between columns is as wide as two characters."""
+    columns = [[sheet.corner, *(title for title, _ in sheet.rows)]]
+    for number, column in enumerate(sheet.columns):
+        texts = [text.replace(PLUS_MINUS, "±") for _, cells in sheet.rows for _, text in parts(cells[number])]
+        columns.append([column.title, *texts])
+    return sum(min(max(map(len, texts)), CELL_WIDTH) + 2 for texts in columns)
+
+
+def _row_height(title: str, cells: Sequence[Entry]) -> int:
+    return max(sum(len(text) // CELL_WIDTH + 1 for _, text in parts(cell)) for cell in [title, *cells])
+
+
+def _height(sheet: Sheet) -> int:
+    return HEADINGS_HEIGHT + sum(_row_height(*row) for row in sheet.rows)
+
+
+def _with_columns(sheet: Sheet, start: int, stop: int) -> Sheet:
+    rows = [(title, cells[start:stop]) for title, cells in sheet.rows]
+    return replace(sheet, columns=sheet.columns[start:stop], rows=rows)
+
+
+def _cut_to_width(sheet: Sheet) -> list[Sheet]:
+    """Blocks of about equally many groups. Columns without a group, such as the trials, join the last."""
+    starts, start = [], 0
+    for group, width in sheet.groups:
+        if group:
+            starts.append(start)
+        start += width
+    if sheet.is_text or len(starts) < 2:
+        return [sheet]
+    groups_in_a_block = math.ceil(len(starts) / math.ceil(_width(sheet) / PAGE_WIDTH))
+    cuts = [0, *starts[groups_in_a_block::groups_in_a_block], len(sheet.columns)]
+    return [_with_columns(sheet, start, stop) for start, stop in pairwise(cuts)]
+
+
+def _cut_to_height(sheet: Sheet) -> Iterator[Sheet]:
+    start, height = 0, HEADINGS_HEIGHT
+    for number, row in enumerate(sheet.rows):
+        if number > start and height + _row_height(*row) > PAGE_HEIGHT:
+            yield replace(sheet, rows=sheet.rows[start:number])
+            start, height = number, HEADINGS_HEIGHT
+        height += _row_height(*row)
+    yield replace(sheet, rows=sheet.rows[start:])
+
+
+def _pages(sheet: Sheet) -> list[list[Sheet]]:
+    """The sheet's blocks, as many to a page as fit."""
+    pages: list[list[Sheet]] = []
+    for block in (block for wide in _cut_to_width(sheet) for block in _cut_to_height(wide)):
+        if pages and sum(map(_height, [*pages[-1], block])) <= PAGE_HEIGHT:
+            pages[-1].append(block)
+        else:
+            pages.append([block])
+    return pages
+
+
+def _floats(sheet: Sheet) -> Iterator[str]:
+    kind, title = "table" if _width(sheet) <= COLUMN_WIDTH else "table*", prose(sheet.title)
+    for number, blocks in enumerate(_pages(sheet), 1):
+        if number == 1:
+            caption, label = "\n".join([f"{title}.", *map(prose, sheet.caption)]), sheet.name
+        else:
+            caption, label = f"{title}, continued.", f"{sheet.name}-{number}"
+        lines = [
+            f"\\begin{{{kind}}}[!htbp]",
+            r"\centering",
+            f"\\caption[{{{escape(sheet.title)}}}]{{{caption}}}",
+            f"\\label{{tab:{label}}}",
+            r"\smallskip\small\setlength{\tabcolsep}{4pt}",
+            "\n\\par\\medskip\n".join(map(_tabular, blocks)),
+            f"\\end{{{kind}}}",
+        ]
+        yield "\n".join(lines) + "\n"
+
+
+def table(sheet: Sheet) -> str:
+    """The notes are for the paper's author, so they are comments."""
+    comments = [r"Needs \usepackage{booktabs,graphicx}.", *map(escape, sheet.notes)]
+    return "".join([*(f"% {comment}\n" for comment in comments), *_floats(sheet)])
 
 
 def _figure(picture: Picture) -> str:
@@ -106,14 +167,16 @@ def _figure(picture: Picture) -> str:
         r"\centering",
         _TO_FIT,
         f"\\includegraphics{{figures/{picture.name}.pdf}}}}",
-        f"\\caption[]{{{escape(picture.title)}. {escape(picture.caption)}}}",
+        f"\\caption[]{{{prose(picture.title)}. {prose(picture.caption)}}}",
+        f"\\label{{fig:{picture.name}}}",
         r"\end{figure}",
     ]
     return "\n".join(lines) + "\n"
 
 
 def document(title: str, notes: Sequence[str], sheets: Sequence[Sheet], pictures: Sequence[Picture]) -> str:
-    blocks = [_PREAMBLE, f"\\section*{{{escape(title)}}}\n", *(f"{escape(note)}\\par\n" for note in notes)]
-    for number, block in enumerate([*map(table, sheets), *map(_figure, pictures)], 1):
+    blocks = [_PREAMBLE, f"\\section*{{{escape(title)}}}\n", *(f"{prose(note)}\\par\n" for note in notes)]
+    floats = [*(each for sheet in sheets for each in _floats(sheet)), *map(_figure, pictures)]
+    for number, block in enumerate(floats, 1):
         blocks.append(block if number % 12 else f"{block}\\clearpage\n")  # LaTeX holds few floats at once
     return "\n".join([*blocks, "\\end{document}\n"])

@@ -26,23 +26,31 @@ def records(rows: Iterable[Mapping[str, object]]) -> str:
 
 
 def _numbers(cell: Cell) -> dict[str, object]:
-    mean, n, half = (cell.ours.mean, cell.ours.n, cell.ours.half) if cell.ours else (None, None, None)
-    numbers = {"mean": mean, "n": n, "half_interval_95": half, "quoted": cell.quoted, "gap": cell.gap}
-    if not cell.budgets:
-        return {**numbers}
+    ours, budgets = cell.ours, cell.budgets
+    spent = {
+        "folds": len(budgets),
+        "training_trials": sum(budget.training.total for budget in budgets),
+        "failed_trials": sum(budget.training.failed for budget in budgets),
+        "threshold_trials": sum(budget.threshold.total for budget in budgets),
+    }
     return {
-        **numbers,
-        "folds": len(cell.budgets),
-        "training_trials": sum(budget.training.total for budget in cell.budgets),
-        "failed_trials": sum(budget.training.failed for budget in cell.budgets),
-        "threshold_trials": sum(budget.threshold.total for budget in cell.budgets),
+        "mean": ours and ours.mean,
+        "n": ours and len(ours.scores),
+        "half_interval_95": cell.half_width,
+        "quoted": cell.quoted,
+        "gap": cell.gap,
+        "seed_half_interval_95": ours and ours.seed_half_width,
+        "p_value": cell.p_value,
+        "comparisons": cell.comparisons,
+        "bold": int(cell.bold),
+        **(spent if budgets else dict.fromkeys(spent)),
     }
 
 
 def table(sheet: Sheet) -> str:
     """A table of scores has a line for each cell, with the trials of all the cell's folds."""
     if sheet.is_text:
-        names = [sheet.corner, *(column.title for column in sheet.columns)]
+        names = [sheet.corner, *(column.full_title for column in sheet.columns)]
         return records(dict(zip(names, [title, *cells], strict=True)) for title, cells in sheet.rows)
     return records(
         {"row": title, "group": column.group, "column": column.title, **_numbers(cell)}
