@@ -65,17 +65,25 @@ def grouped(studies: Sequence[StoredStudy], remark: Callable[[StoredStudy], str 
 
 def _name(some: Sequence[StoredStudy], among: Sequence[StoredStudy]) -> str:
     """As whole data sets or whole rows, where they are."""
-    for heading in (lambda study: study.data_heading), (lambda study: study.row_title):
-        names = dict.fromkeys(map(heading, some))
-        if all(study in some for study in among if heading(study) in names):
-            return ", ".join(names)
-    return ", ".join(f"{study.row_title} on {study.data_heading}" for study in some)
+
+    def name(study: StoredStudy) -> str:
+        if all(other in some for other in among if other.data_title == study.data_title):
+            return study.data_heading
+        if all(other in some for other in among if other.row_title == study.row_title):
+            return study.row_title
+        return study.heading
+
+    return ", ".join(dict.fromkeys(map(name, some)))
 
 
-def _selection(study: StoredStudy) -> str:
-    if study.is_replay:
-        return "Settings were replayed from an earlier study."
-    return f"Settings were chosen by validation {study.objective}."
+def _replayed(study: StoredStudy) -> str | None:
+    return "Settings were replayed from an earlier study." if study.is_replay else None
+
+
+def _objectives(studies: Sequence[StoredStudy]) -> list[str]:
+    objectives = grouped(studies, lambda study: None if study.is_replay else f"{study.objective}.")
+    either = " or ".join(each.removesuffix(".") for each in objectives)
+    return [f"Settings were chosen by validation {either}."] if objectives else []
 
 
 def _by_hand(study: StoredStudy) -> str | None:
@@ -85,7 +93,7 @@ def _by_hand(study: StoredStudy) -> str | None:
 
 
 def selection_sentences(studies: Sequence[StoredStudy]) -> list[str]:
-    return [*grouped(studies, _selection), *grouped(studies, _by_hand)]
+    return [*_objectives(studies), *grouped(studies, _replayed), *grouped(studies, _by_hand)]
 
 
 def _shrunk(study: StoredStudy) -> str | None:

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator import Sweep
 from orchestrator.core.store import Store
-from orchestrator.search import execution
+from orchestrator.search import study as running
 from tests.reports.stored import FOLDS, HOSTILE_STUDY, study, write_data
 
 
@@ -15,7 +15,7 @@ from tests.reports.stored import FOLDS, HOSTILE_STUDY, study, write_data
 def untracked():
     """Reports never read MLflow, and logging to it would take most of these tests' time."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(execution, "Tracker", MagicMock())
+        patch.setattr(running, "Tracker", MagicMock())
         yield
 
 

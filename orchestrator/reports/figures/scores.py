@@ -54,9 +54,9 @@ def threshold_plot(name: str, title: str, study: StoredStudy) -> Plot | None:
             for at, u, s, h in np.array([thresholds, *curves]).T.tolist()
         ]
     legend_below(figure)
-    values = [f"{show_value(seeds[0].threshold)} ({fold})" for fold, seeds in study.generalized.items()]
+    in_use = [f"{show_value(seeds[0].threshold)} ({fold})" for fold, seeds in study.generalized.items()]
     caption = (
-        f"The results use {symbol} = {', '.join(values)}. Curves are means over n seeds. "
+        f"The results use {symbol} = {', '.join(in_use)}. Curves are means over n seeds. "
         "A star is one seed's oracle: its best threshold on the test data."
     )
     return Plot(name, title, caption, figure, data)

@@ -55,16 +55,17 @@ def variation_plot(variation: Variation) -> Plot | None:
             values.append(study.varied[first])
     places, is_curve = _lay_out_axis(axes, values), all(map(is_number, values))
     for number, (label, points) in enumerate(series.items()):
-        aside = (
-            0.0 if is_curve else 0.4 * ((number + 0.5) / len(series) - 0.5)
-        )  # so that no bar hides another
+        # Points of one category stand apart, so that no bar hides another.
+        aside = 0.0 if is_curve else 0.4 * ((number + 0.5) / len(series) - 0.5)
         x = [places[values.index(point[first])] + aside for point in points]
         validation, test_means, half_widths = (
             np.array([point[key] for point in points], dtype=float)
             for key in ("validation", "test", "half_interval_95")
         )
         ending = f", {whole(label, 40)}" if label else ""
-        solid, dashed = (dots(number) | {"linestyle": style if is_curve else ""} for style in ("-", "--"))
+        solid, dashed = dots(number), dots(number)
+        if is_curve:
+            solid["linestyle"], dashed["linestyle"] = "-", "--"
         axes.plot(x, validation, fillstyle="none", label=f"validation{ending}", **dashed)
         axes.errorbar(x, test_means, half_widths, capsize=3, label=f"test{ending}", **solid)
     axes.set(xlabel=literal(first, 64), ylabel=f"{objective} (%)")

@@ -14,9 +14,9 @@ from orchestrator.reports.pictures import Picture
 from orchestrator.reports.sheets import PLUS_MINUS, Entry, Part, Sheet, parts
 
 # Widths are in characters, and heights in lines.
-COLUMN_WIDTH = 54
+COLUMN_WIDTH = 60
 PAGE_WIDTH = 135
-PAGE_HEIGHT = 38  # which leaves room for the caption
+PAGE_HEIGHT = 45
 CELL_WIDTH = 36  # longer text wraps
 HEADINGS_HEIGHT = 4
 
@@ -65,12 +65,15 @@ def _group_lines(sheet: Sheet) -> list[str]:
 
 
 def _tabular(sheet: Sheet) -> str:
+    headings = [_text(column.title) for column in sheet.columns]
+    if not sheet.is_text:
+        headings = [f"\\multicolumn{{1}}{{c}}{{{heading}}}" for heading in headings]
     lines = [
         _TO_FIT,
         f"\\begin{{tabular}}{{l{('l' if sheet.is_text else 'r') * len(sheet.columns)}}}",
         r"\toprule",
         *_group_lines(sheet),
-        _line(map(_text, [sheet.corner, *(column.title for column in sheet.columns)])),
+        _line([_text(sheet.corner), *headings]),
         r"\midrule",
         *(_line([_text(title), *map(_cell, cells)]) for title, cells in sheet.printed_rows),
         r"\bottomrule",
@@ -115,21 +118,21 @@ def _cut_to_width(sheet: Sheet) -> list[Sheet]:
     return [_with_columns(sheet, start, stop) for start, stop in pairwise(cuts)]
 
 
-def _cut_to_height(sheet: Sheet) -> Iterator[Sheet]:
+def _cut_to_height(sheet: Sheet, room: int) -> Iterator[Sheet]:
     start, height = 0, HEADINGS_HEIGHT
     for number, row in enumerate(sheet.rows):
-        if number > start and height + _row_height(*row) > PAGE_HEIGHT:
+        if number > start and height + _row_height(*row) > room:
             yield replace(sheet, rows=sheet.rows[start:number])
             start, height = number, HEADINGS_HEIGHT
         height += _row_height(*row)
     yield replace(sheet, rows=sheet.rows[start:])
 
 
-def _pages(sheet: Sheet) -> list[list[Sheet]]:
+def _pages(sheet: Sheet, room: int) -> list[list[Sheet]]:
     """The sheet's blocks, as many to a page as fit."""
     pages: list[list[Sheet]] = []
-    for block in (block for wide in _cut_to_width(sheet) for block in _cut_to_height(wide)):
-        if pages and sum(map(_height, [*pages[-1], block])) <= PAGE_HEIGHT:
+    for block in (block for wide in _cut_to_width(sheet) for block in _cut_to_height(wide, room)):
+        if pages and sum(map(_height, [*pages[-1], block])) <= room:
             pages[-1].append(block)
         else:
             pages.append([block])
@@ -137,8 +140,12 @@ def _pages(sheet: Sheet) -> list[list[Sheet]]:
 
 
 def _floats(sheet: Sheet) -> Iterator[str]:
-    kind, title = "table" if _width(sheet) <= COLUMN_WIDTH else "table*", prose(sheet.title)
-    for number, blocks in enumerate(_pages(sheet), 1):
+    kind, width = ("table", COLUMN_WIDTH) if _width(sheet) <= COLUMN_WIDTH else ("table*", PAGE_WIDTH)
+    caption_height = math.ceil(
+        1.5 * len(" ".join([sheet.title, *sheet.caption])) / width
+    )  # its type is larger
+    title = prose(sheet.title)
+    for number, blocks in enumerate(_pages(sheet, PAGE_HEIGHT - caption_height), 1):
         if number == 1:
             caption, label = "\n".join([f"{title}.", *map(prose, sheet.caption)]), sheet.name
         else:
