@@ -83,7 +83,7 @@ def write_report(
     else:
         paper_tables = [table for table in paper_tables if table.studies]
         shown, variations = rows, variations_of(chosen)
-        featured = shown if len(shown) == 1 else []
+        featured = shown if len(chosen) == 1 else []
         output.add_sheets(study_sheets(shown, metrics) if shown else [])
     featured = shown if details else featured
     varied = [study for variation in variations for study in variation.studies]

@@ -86,14 +86,14 @@ def _objectives(studies: Sequence[StoredStudy]) -> list[str]:
     return [f"Settings were chosen by validation {either}."] if objectives else []
 
 
-def _by_hand(study: StoredStudy) -> str | None:
-    """A row's title may say so already."""
-    unnamed = [path for path in study.fixed if f"{path}=" not in study.row_title]
+def set_by_hand(study: StoredStudy) -> str | None:
+    """Without the fields that its row names already."""
+    unnamed = [path for path in study.fixed if f"{path}=" not in study.row_title and path not in study.varied]
     return f"Set by hand: {', '.join(unnamed)}." if unnamed and not study.is_replay else None
 
 
 def selection_sentences(studies: Sequence[StoredStudy]) -> list[str]:
-    return [*_objectives(studies), *grouped(studies, _replayed), *grouped(studies, _by_hand)]
+    return [*_objectives(studies), *grouped(studies, _replayed), *grouped(studies, set_by_hand)]
 
 
 def _shrunk(study: StoredStudy) -> str | None:

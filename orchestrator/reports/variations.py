@@ -62,6 +62,7 @@ class Variation:
         shared_budget, budgets = state_budgets(lines, with_trials=False)
         caption = [
             self.what_is_held,
+            *captions.grouped(self.studies, captions.set_by_hand),
             captions.metrics_sentence(places),
             captions.interval_sentence(cell for _, cells in rows for cell in cells),
             shared_budget,

@@ -36,7 +36,7 @@ def test_a_method_is_one_row_across_data_sets_under_its_label(store, finished, r
     flags = ["--studies", "s2v,dsen_toy", "--columns", "h,U", "--label", "s2v_sun=Ours (λ=1)", "sun=SUN"]
     assert run_main(report, "--workspace", store.address, "--out", tmp_path, "--tables-only", *flags)[0] == 0
     found, sun = cells(tmp_path / "tables/scores.csv"), "SUN, mean of 2 folds"
-    places = [("Ours (λ=1)", TOY), ("Ours (λ=1)", sun), ("dsen", TOY)]
+    places = [("Ours (λ=1)", sun), ("Ours (λ=1)", TOY), ("dsen", TOY)]
     assert list(found) == [(*place, metric) for place in places for metric in "HU"]
     result, ours = finished.results["s2v"], found["Ours (λ=1)", sun, "H"]
     assert [

@@ -1,13 +1,17 @@
 """What `sweep --vary` stores gets tables and curves of its own."""
 
+import json
+from pathlib import Path
 from statistics import fmean
 
 import pytest
 
+from orchestrator import sweep
 from orchestrator.reports.build import write_report
 from orchestrator.reports.figures.variation import suits_log_axis, variation_plot
 from orchestrator.reports.studies import choose_studies
 from orchestrator.reports.variations import variations_of
+from tests.reports.conftest import untracked
 from tests.reports.stored import read_csv, vary
 
 
@@ -33,6 +37,24 @@ def test_a_variation_has_its_own_table_and_curve_and_stays_out_of_the_others(sto
     assert not [file for file in for_paper if "vary" in file.read_text().replace(str(tmp_path), "")]
     alone = write_report(store, tmp_path / "alone", studies=["s2v_toy_vary"], tables_only=True)
     assert {file.stem for file in alone} == {"report", name, "sources"}
+
+
+def test_a_real_variation_is_drawn(toy_data, tmp_path, run_main):
+    flags = ["--study", "eszsl", "--data", toy_data, "--frozen", "--local", "--trials", 2, "--json"]
+    with untracked():
+        status, out, err = run_main(
+            sweep, *flags, "--workspace", tmp_path / "runs", "--vary", "eszsl.λ=10,0.1"
+        )
+    assert status == 0, err
+    ended = json.loads(out)
+    (file,) = (
+        Path(each) for each in ended["report"] if each.endswith("figures/eszsl_toy-vary-eszsl-lambda.csv")
+    )
+    points = [[float(row[key]) for key in ("eszsl.λ", "validation", "test")] for row in read_csv(file)]
+    assert points == sorted(
+        [each["fixed"]["eszsl.λ"], each["folds"]["standard"]["val"]["H"], each["test"]["H"]]
+        for each in ended["variations"].values()
+    )
 
 
 def test_other_winners_and_other_fields_make_other_tables(store):
