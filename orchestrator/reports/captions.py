@@ -32,8 +32,10 @@ def metrics_sentence(places: Sequence[Place]) -> str:
 
 
 def interval_sentence(cells: Iterable[Cell]) -> str:
-    has_one = any(cell.half_width is not None for cell in cells)
-    return "± is a 95% interval over seeds and test samples." if has_one else ""
+    seeds = [len(cell.ours.scores) for cell in cells if cell.ours and cell.ours.sampling]
+    if not seeds:
+        return ""
+    return f"± is a 95% interval over {'seeds and ' if max(seeds) > 1 else ''}test samples."
 
 
 def bold_sentence(places: Sequence[Place], rankings: Sequence[Ranking]) -> str:

@@ -44,16 +44,15 @@ def difference_sheets(name: str, title: str, lines: Sequence[Line], places: Sequ
     by_place = [difference_cells(others, reference, place) for place in places]
     rows = [(line.title, [cells[number] for cells in by_place]) for number, line in enumerate(others)]
     tested = [cell for cells in by_place for cell in cells if cell.half_width is not None]
-    caption = ["In points of test accuracy, paired by seed and test sample."]
+    caption = ["In points of test accuracy, paired by seed."]
     if tested:
         counts = sorted({cell.comparisons for cell in tested if cell.comparisons})
         number = " or ".join(map(str, counts)) + (" comparison" if counts == [1] else " comparisons")
-        caption.append(
-            "± is a 95% interval over seeds and test samples, and p is two-sided. "
-            f"Both are Bonferroni-corrected for the {number} in a column."
-        )
-    else:
-        caption = ["In points of test accuracy, paired by seed."]
+        caption = [
+            "In points of test accuracy, paired by seed and test sample.",
+            captions.interval_sentence(tested),
+            f"It and the two-sided p are Bonferroni-corrected for the {number} in a column.",
+        ]
     shared_budget, budgets = state_budgets(lines)
     if budgets:
         stated = "; ".join(f"{heading.lower()}: {texts[-1]}" for heading, texts in budgets.items())
@@ -66,7 +65,7 @@ def difference_sheets(name: str, title: str, lines: Sequence[Line], places: Sequ
             "Method",
             [place.column for place in places],
             rows,
-            caption,
+            [*filter(None, caption)],
             budgets={heading: texts[:-1] for heading, texts in budgets.items()},
         )
     ]

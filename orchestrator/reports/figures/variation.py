@@ -70,7 +70,7 @@ def variation_plot(variation: Variation) -> Plot | None:
         axes.errorbar(x, test_means, half_widths, capsize=3, label=f"test{ending}", **solid)
     axes.set(xlabel=literal(first, 64), ylabel=f"{objective} (%)")
     legend_below(figure, across=2)
-    caption = f"{variation.what_is_held} Bars are 95% intervals over seeds and test samples."
+    caption = f"{variation.what_is_held} Bars are the test scores' 95% intervals."
     if len(variation.folds) > 1:
         caption += f" Scores are means over {len(variation.folds)} folds."
     data = [point for points in series.values() for point in points]
