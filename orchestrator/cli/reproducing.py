@@ -20,6 +20,7 @@ from orchestrator.display.progress import watching
 from orchestrator.display.summary import print_fetched, print_opener, print_plans, print_result, print_results
 from orchestrator.reports.build import check_paper_report, write_report
 from orchestrator.reports.folder import ReportFolder
+from orchestrator.reports.reproduced import record_reproduced
 from orchestrator.reproduction.paper import Selection, resolve_rows
 from orchestrator.reproduction.replay import compare, read_replay, resolve_replay
 from orchestrator.search.execution import plan_studies, run_studies
@@ -65,6 +66,7 @@ def run_paper(arguments: Namespace, options: Options) -> None:
     if results:
         print_results(console, results)
         folders = [study.folder for study in resolved if study.name in results]
+        record_reproduced(store, arguments.paper, selection.paper.pick_tables(arguments.table))
         try:
             files = write_report(store, out, studies=folders, paper=arguments.paper, tables=arguments.table)
             console.print(f"Tables and figures: {out}")
