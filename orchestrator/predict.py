@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.command import run_command
+from orchestrator.cli.flags import add_workspace_flag
 from orchestrator.core.errors import UserError
 from orchestrator.core.index import find_study
 from orchestrator.core.machine import usable_cores
@@ -23,13 +24,15 @@ def answer(arguments: Namespace) -> Answers:
         raise UserError("--top must be at least 1.")
     import torch
 
+    from orchestrator.cli.finding_models import find_model
+    from orchestrator.core.store import Store
     from orchestrator.serving.inputs import read_inputs, read_new_classes
     from orchestrator.serving.model import Model
 
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # torch knows of no CPU quota
     if arguments.study:
         find_study(arguments.study).load()
-    model = Model(arguments.model)
+    model = Model(find_model(arguments.model, Store(arguments.workspace)))
     if edited := model.edited_stages:
         print(f"warning: the code of {', '.join(edited)} has changed since this model was trained")
     if arguments.classes:
@@ -83,7 +86,8 @@ def main() -> None:
     parser = ArgumentParser(prog="python -m orchestrator.predict", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("inputs", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER", help="or one .npy file of features")
-    add("--model", required=True, metavar="DIR", help="a model folder")
+    add("--model", required=True, metavar="NAME|DIR", help="a study in the workspace, or a model folder")
+    add_workspace_flag(parser)
     add("--classes", type=Path, metavar="FILE", help="add classes, from a table like classes.csv")
     add("--top", type=int, default=3, metavar="K", help="classes to show for each image (default: 3)")
     add("--unseen-only", action="store_true", help="let only unseen classes compete, as in the ZSL score")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.cli.command import run_command
 from orchestrator.core.errors import UserError, unknown
-from orchestrator.core.options import default_workspace
+from orchestrator.core.options import Options, default_workspace
 
 NAMES = ("cub", "sun", "awa2", "apy", "domainnet", "demo")
 
@@ -33,9 +33,20 @@ def _parser() -> argparse.ArgumentParser:
         help="write the roles and the split to DIR as samples.csv and classes.csv; no file is overwritten",
     )
     parser.add_argument(
+        "--export-xlsa17",
+        type=Path,
+        metavar="DIR",
+        help="write the features and the split to DIR as res101.mat and att_splits.mat, for other code",
+    )
+    parser.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="the network whose features are exported (default: the features that `best` reads)",
+    )
+    parser.add_argument(
         "--workspace",
         metavar="DIR",
-        help="the workspace whose saved split is used; it is only read (default: $ZSL_WORKSPACE, or ./runs)",
+        help="whose saved split is used; only an export writes to it (default: $ZSL_WORKSPACE, or ./runs)",
     )
     return parser
 
@@ -46,9 +57,13 @@ def _prepare(arguments: argparse.Namespace) -> None:
     if path and not path.exists() and arguments.data.isalnum():
         raise unknown("benchmark or folder", arguments.data, NAMES)
 
+    if arguments.backbone and not arguments.export_xlsa17:
+        raise UserError("--backbone chooses the features of --export-xlsa17, so it needs that flag.")
+
     # Imported late, so that --help answers at once.
+    from orchestrator.cluster.process import environment
     from orchestrator.core.store import MARKER, Store
-    from orchestrator.data.locate import locate
+    from orchestrator.data.locate import benchmarks_folder, locate
     from orchestrator.data.own.tables_out import write_tables
     from orchestrator.data.summary import check, summarise
 
@@ -72,6 +87,14 @@ def _prepare(arguments: argparse.Namespace) -> None:
     if arguments.write_split:
         written = write_tables(dataset, arguments.write_split)
         print("\n".join(f"Wrote {file}" for file in written) or "Nothing was drawn, so nothing was written.")
+    if arguments.export_xlsa17:
+        from orchestrator.cli.exporting import export_xlsa17
+
+        backbone = {"backbone.name": arguments.backbone} if arguments.backbone else {}
+        study = f"best_{name}" if name else "best"
+        options = Options(study, path, frozen=True, set=backbone, workspace=store.address, yes=arguments.yes)
+        with environment({"ZSL_DATA_DIR": str(benchmarks_folder(arguments.data_dir))}):
+            print("\n".join(f"Wrote {file}" for file in export_xlsa17(options, arguments.export_xlsa17)))
 
 
 def main() -> None:

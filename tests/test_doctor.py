@@ -41,6 +41,20 @@ def test_a_fast_path_that_computes_something_else_is_found(run_main, workspace, 
     assert said.endswith("Verdict: not ready. Fine-tuning on images went wrong.\n")
 
 
+@pytest.mark.slow
+def test_a_backbone_that_learns_nothing_is_found(run_main, workspace, brief, monkeypatch):
+    def lose_gradients(training, *arguments, right=loop.Training._find_gradients):
+        found = right(training, *arguments)
+        if training._stage.precision == "auto":
+            for parameter in training._in_encoders:
+                parameter.grad = None
+        return found
+
+    monkeypatch.setattr(loop.Training, "_find_gradients", lose_gradients)
+    status, said, _ = run_main(doctor, "--local", "--workspace", workspace)
+    assert (status, "the backbone moved 0.00 times as far" in said) == (1, True)
+
+
 def test_a_folder_that_is_no_workspace_is_refused(run_main, tmp_path):
     (tmp_path / "thesis.tex").touch()
     status, _, said = run_main(doctor, "--workspace", tmp_path)

@@ -193,11 +193,16 @@ def test_a_damaged_model_is_refused_and_then_mended_by_running_again(tmp_path, w
     expected, content = Model(folder).predict(photos), (folder / name).read_bytes()
 
     DAMAGE[damage](folder / name)
-    with pytest.raises(UserError, match=r"is damaged|has no model\.json"):
-        Model(folder).predict(photos)
+    if (name, damage) == ("backbone.safetensors", "deleted"):
+        assert Model(folder).predict(photos) == expected  # from the pretrained weights, loaded anew
+    else:
+        with pytest.raises(UserError, match=r"is damaged|has no model\.json"):
+            Model(folder).predict(photos)
     assert sweep.run().folds["standard"].model == str(folder)
     assert Model(folder).predict(photos) == expected
-    assert content in [file.read_bytes() for file in workspace.glob(f"mlflow-artifacts/*/*/model/{name}")]
+    assert (folder / name).read_bytes() == content
+    attached = max(workspace.glob("mlflow-artifacts/*/*/model"), key=os.path.getmtime)
+    assert Model(attached).predict(photos) == expected
 
 
 def test_new_classes_are_refused_once_the_text_model_has_changed(tmp_path, workspace, monkeypatch):
@@ -240,3 +245,23 @@ def test_a_model_reads_deep_images_as_it_was_trained_on_them(tmp_path, workspace
     model = Model(Sweep(study, data, workspace=workspace, local=True).run().folds["standard"].model)
     (stored,) = workspace.glob("artifacts/features-*/00000/*/features.npy")
     assert np.allclose(model.embed(sorted(data.glob("*/*.png"))), np.load(stored), atol=1e-5)
+
+
+class OverflowsLater(ReadsFeatures):
+    def recipe(self, model, context):
+        def overflow(_, __, scores):
+            if context.encoder.in_float16:
+                scores.seen.mul_(torch.inf)
+
+        model.register_forward_hook(overflow)
+        return super().recipe(model, context)
+
+
+def test_a_stage_that_diverges_in_float16_starts_again_in_float32(tmp_path, workspace, monkeypatch):
+    monkeypatch.setattr("orchestrator.training.device.has_bfloat16", lambda device: False)
+    monkeypatch.setattr("orchestrator.training.loop.needs_float16", lambda device: True)
+    study = Study(Method("mine", {"backbone": TINY, "fit": OverflowsLater(steps=2)}), seeds=1)
+    sweep = Sweep(study, write_images(tmp_path / "images"), workspace=workspace, local=True)
+    result = run_study(resolve(sweep), listener := Listener())
+    assert result.trials == {"complete": 1, "failed": 0, "pruned": 0}
+    assert listener.warnings == ["fit: Training diverged in float16, so it starts again in float32."]

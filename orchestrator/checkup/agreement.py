@@ -6,10 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import torch
+import torch.nn.functional as F
+
 from orchestrator.cluster.compute import Compute
 from orchestrator.cluster.resources import Resources
 from orchestrator.core.options import Options
 from orchestrator.core.store import Store
+from orchestrator.runner.inputs import load_network
 from orchestrator.runner.jobs import JobKind, JobResult, TrainJob
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.runner.timing import Cost, run_timings, time_stage
@@ -20,6 +24,7 @@ from orchestrator.search.resolving import resolve
 DSEN = {"heads.steps": 60, "finetune.epochs": 0.6, "finetune.lr": 1e-3}
 COCOA = {"encoder.steps": 40, "generator.steps": 20, "generator.lr": 5e-4}  # a GAN magnifies rounding
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 0.1, 0.1  # of a loss; bfloat16 has about two digits
+LARGEST_RATIO, SMALLEST_COSINE = 1.5, 0.5  # between two changes of a backbone; rounding makes them drift
 JOBS_A_PACK = 2  # a stage and its float32 twin, so that Ray Train starts once for both
 
 
@@ -116,7 +121,27 @@ def _compared(title: str, scheduler: Scheduler, fast_job: TrainJob, plain_job: T
             if not math.isclose(found, expected, rel_tol=RELATIVE_TOLERANCE, abs_tol=ABSOLUTE_TOLERANCE):
                 text = f"{name} is {found:.3g} at step {report['step']}, and {expected:.3g} in eager float32"
                 return Finding(title, text, is_fine=False)
-    return Finding(title, f"losses within {largest:.2g} of eager float32", is_fine=True)
+    text = f"losses within {largest:.2g} of eager float32"
+    if fast_job.kind is not JobKind.IMAGES:
+        return Finding(title, text, is_fine=True)
+    # The heads alone bring the losses down, so these would not show a backbone that learns nothing.
+    moved, plain_moved = (_backbone_change(scheduler.store, job) for job in (fast_job, plain_job))
+    ratio, cosine = (
+        float(moved.norm() / plain_moved.norm()),
+        float(F.cosine_similarity(moved, plain_moved, dim=0)),
+    )
+    is_alike = 1 / LARGEST_RATIO < ratio < LARGEST_RATIO and cosine > SMALLEST_COSINE
+    return Finding(
+        title, f"{text}; the backbone moved {ratio:.2f} times as far, at cosine {cosine:.2f}", is_alike
+    )
+
+
+def _backbone_change(store: Store, job: TrainJob) -> torch.Tensor:
+    """What the job added to the backbone's parameters, as one vector."""
+    assert job.images
+    keys, cpu = (job.key, str(job.chain[-1].features.weights)), torch.device("cpu")
+    after, before = (load_network(store, job.images.backbone, key, cpu).parameters() for key in keys)
+    return torch.cat([(new - old).detach().flatten() for new, old in zip(after, before, strict=True)])
 
 
 def _speed(result: JobResult, cost: Cost) -> str:

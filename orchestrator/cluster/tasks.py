@@ -16,7 +16,7 @@ from orchestrator.core.errors import UserError
 
 T = TypeVar("T")
 
-SECONDS_OF_SILENCE = 30
+SECONDS_OF_SILENCE, SECONDS_FOR_ALL_NODES = 30, 120
 
 
 def call_on_ray(
@@ -46,6 +46,14 @@ def call_on_nodes(function: Callable[[int], T], on_status: Callable[[str], None]
         submit(partial(function, count), num_gpus=count, **options_to_run_on(node))
         for node, count in gpus.items()
     ]
+    _, waiting = ray.wait(tasks, num_returns=len(tasks), timeout=SECONDS_FOR_ALL_NODES)
+    if waiting:
+        for task in waiting:
+            ray.cancel(task)
+        raise UserError(
+            f"{len(waiting)} of {len(tasks)} nodes did not answer within {SECONDS_FOR_ALL_NODES} s. "
+            "Their GPUs may be in use, which `ray status` shows."
+        )
     return [wait_for(task, on_status) for task in tasks]
 
 

@@ -77,7 +77,6 @@ def call_on_train(function: Callable[[torch.device], T], resources: Resources, s
 
 def _run_in_worker(config: dict[str, Any]) -> object:
     torch.set_num_threads(config["threads"])
-    torch.backends.cudnn.benchmark = True
     return config["function"](get_device())
 
 

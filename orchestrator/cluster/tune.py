@@ -202,6 +202,8 @@ class _Dispatcher(tune.Callback):
             self._placed.discard(trial_id)
             if results[0].state == "no workers":
                 self._make_do(jobs[0])
+            elif self._resources == self._wanted:
+                self._first_shortage = math.inf  # nodes that are lost later get as long to come back
             for job in jobs:
                 self._reports_seen.pop(job.key, None)
             self._scheduler.finish(jobs, results)

@@ -21,6 +21,7 @@ SCORES_MANIFEST = "manifest-scores.json"
 MANIFESTS = (MANIFEST, SCORES_MANIFEST)
 WEIGHTS = "weights.safetensors"
 BACKBONE_WEIGHTS = "encoder.safetensors"
+MODEL_BACKBONE = "backbone.safetensors"  # the same file's name in a model folder
 PREDICTIONS = "predictions.parquet"
 SPLIT = "split.safetensors"
 SAMPLE = "sample.safetensors"  # of the training features, to fit a classifier again for new classes

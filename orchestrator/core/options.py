@@ -103,6 +103,9 @@ class Options:
         metavar="N",
     )
     debug: bool = _option(False, "as --local, but a stage's first exception is raised, for the debugger")
+    train_on_all: bool = _option(
+        False, "also train a model for use, on every labelled sample; it has no score"
+    )
 
     def __post_init__(self) -> None:
         for option in fields(Options)[1:]:

@@ -11,10 +11,11 @@ from orchestrator.core.hashing import digest
 from orchestrator.core.metrics import Metrics, mean_metrics
 from orchestrator.core.ranges import from_first_release
 from orchestrator.core.store import Store, slug
-from orchestrator.core.uncertainty import Estimate, Sampling
+from orchestrator.core.uncertainty import Estimate
 
 Curve = list[dict[str, float]]  # an entry a report: "step", losses, and in a search the validation metrics
 Widths = dict[str, float | None]
+MODEL_FOR_USE = "model-for-use"  # the record of the model that --train-on-all made
 
 
 class Run(BaseModel):
@@ -73,7 +74,8 @@ class FoldResult(BaseModel):
     test: Metrics
     interval: Widths  # half the width of each test mean's 95% interval, over seeds and test samples
     seed_interval: Widths = {}  # the same over the seeds alone
-    sampling: dict[str, Sampling] = {}  # release 0.1.0 stored none; `standing_results` works it out
+    # The variance from drawing the test samples. Release 0.1.0 stored none; `standing_results` works it out.
+    sampling: Metrics = {}
     seeds: list[Metrics]
     selection: str
     validation_domain: str | None
@@ -84,12 +86,12 @@ class FoldResult(BaseModel):
 
 
 def estimates(folds: Sequence[FoldResult]) -> dict[str, Estimate]:
-    """Each test score's mean over these folds, on the seeds that all of them have."""
+    """Each test score's mean over these folds, which share no sample, on the seeds that all have."""
     by_seed = [mean_metrics(seed) for seed in zip(*(fold.seeds for fold in folds), strict=False)]
     found = {}
     for metric in mean_metrics(by_seed):
         parts = [fold.sampling[metric] for fold in folds if metric in fold.sampling]
-        sampling = Sampling.of_mean(parts) if len(parts) == len(folds) else None
+        sampling = sum(parts) / len(folds) ** 2 if len(parts) == len(folds) else None
         found[metric] = Estimate([seed[metric] for seed in by_seed], sampling)
     return found
 

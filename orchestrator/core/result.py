@@ -40,6 +40,7 @@ class Result(BaseModel):
     workspace: str
     tracking_uri: str
     origin: Origin
+    model: str | None = None  # with --train-on-all, the folder of the model that has seen every sample
 
     # `workspace` has no credentials, so it may not be enough to open the store.
     _store: Store | None = PrivateAttr(default=None)

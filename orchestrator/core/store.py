@@ -250,6 +250,16 @@ class Store:
                 except OSError:
                     filesystem.copy_file(original, str(partial))
 
+    def link(self, source: str, name: str) -> None:
+        """As `copy`, but a symbolic link where it can be, which takes no room in a copied workspace."""
+        if self.is_local:
+            link, original = Path(self.address, name), Path(self.address, source)
+            with suppress(OSError), _replacing(link) as partial:
+                partial.symlink_to(os.path.relpath(original, link.parent))
+            if link.is_symlink() and link.resolve() == original.resolve():
+                return
+        self.copy(source, name)
+
     def describe(self, name: str) -> str:
         """The address of a folder in the workspace, without credentials."""
         root, mark, query = (self.address, "", "") if self.is_local else str(self).partition("?")

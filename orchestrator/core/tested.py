@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-from orchestrator.core.artifacts import EXHIBITS, SPLIT, Artifact, find_artifact
+from orchestrator.core.artifacts import EXHIBITS, PREDICTIONS, SPLIT, Artifact, find_artifact, read_artifact
 from orchestrator.core.metrics import Predictions, best_threshold, evaluate, threshold_curve
 from orchestrator.core.records import FoldResult, Run, StudyFolder, scores_with_intervals
 from orchestrator.core.store import Store
@@ -30,7 +30,7 @@ class Tested:
     @classmethod
     def load(cls, store: Store, run: Run, split_key: str, classes: list[str]) -> "Tested | None":
         """None if files are missing. A report never repairs the workspace, which a sweep may be using."""
-        found = [find_artifact(store, key, repair=False) for key in run.artifacts.values()]
+        found = [_with_whole_answers(store, key) for key in run.artifacts.values()]
         split = find_artifact(store, split_key, repair=False)
         if split is None or found[-1] is None:
             return None
@@ -78,6 +78,15 @@ class Tested:
             if found := {key.split("/")[1]: stored[key] for key in stored if key.startswith(f"{kind}/")}:
                 return found
         return {}
+
+
+def _with_whole_answers(store: Store, key: str) -> Artifact | None:
+    """Its weights may be missing, as in a copy of the workspace that was made for tables."""
+    artifact = read_artifact(store, key)
+    names = artifact.files.keys() & {PREDICTIONS, EXHIBITS} if artifact else ()
+    if artifact and all(store.size(artifact.location(name)) == artifact.files[name] for name in names):
+        return artifact
+    return None
 
 
 def tested_seeds(folder: StudyFolder, fold: str, result: FoldResult) -> list[Tested]:

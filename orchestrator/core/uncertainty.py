@@ -8,7 +8,7 @@ critical value lies between the normal one and Student's, weighted by the parts 
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,25 +21,12 @@ CHANCE_OF_A_MISS = 0.05
 SAMPLES_OF_DOUBT = 3.84
 
 
-class Sampling(NamedTuple):
-    """What drawing the test samples adds to the variance of a score."""
-
-    variance: float  # of the mean over the seeds
-    between_seeds: float  # the part of the seeds' variance that is due to their erring on different samples
-
-    @classmethod
-    def of_mean(cls, folds: Sequence["Sampling"]) -> Self:
-        """That of the mean over folds, which share no test sample."""
-        variance, between_seeds = np.sum(folds, axis=0) / len(folds) ** 2
-        return cls(float(variance), float(between_seeds))
-
-
 @dataclass(frozen=True)
 class Estimate:
     """The mean of some seeds' scores, or of their differences. Without `sampling` it has no interval."""
 
     scores: Sequence[float]
-    sampling: Sampling | None
+    sampling: float | None  # the variance that drawing the test samples adds to every seed alike
 
     @property
     def mean(self) -> float:
@@ -70,9 +57,8 @@ class Estimate:
 
     def _half_width(self, chance: float) -> float:
         assert self.sampling
-        n, of_samples = len(self.scores), self.sampling.variance
-        spread = statistics.variance(self.scores) if n > 1 else 0.0
-        of_seeds = max(spread - self.sampling.between_seeds, 0.0) / n  # the rest is in `of_samples` already
+        n, of_samples = len(self.scores), self.sampling
+        of_seeds = statistics.variance(self.scores) / n if n > 1 else 0.0
         weighted = _critical(np.inf, chance) * of_samples + _critical(max(n - 1, 1), chance) * of_seeds
         return weighted / (of_samples + of_seeds) ** 0.5
 
@@ -128,10 +114,12 @@ class Measurement:
         return Measurement(scores, errors, max(self.least_variance, other.least_variance))
 
     @property
-    def sampling(self) -> Sampling:
-        variance = max(float(np.sum(self.errors.mean(axis=0) ** 2)), self.least_variance)
-        between_seeds = float(self.errors.var(axis=0, ddof=1).sum()) if len(self.scores) > 1 else 0.0
-        return Sampling(variance, between_seeds)
+    def sampling(self) -> float:
+        """What the seeds' errors have in common. The rest shows in the spread of their scores."""
+        n = len(self.scores)
+        of_the_mean = np.sum(self.errors.mean(axis=0) ** 2)
+        in_the_spread = self.errors.var(axis=0, ddof=1).sum() / n if n > 1 else 0.0
+        return max(float(of_the_mean - in_the_spread), self.least_variance)
 
     @property
     def estimate(self) -> Estimate:

@@ -69,6 +69,28 @@ def make_folds(dataset: Dataset, names: Sequence[str] | None = None) -> list[Fol
     return [_fold(dataset, name, known) for name in dict.fromkeys(names or known)]
 
 
+def everything(dataset: Dataset) -> Split:
+    """Every sample of every domain to train on, for a model that is used and not tested.
+
+    Classes without samples are its unseen ones. Methods need one, so where there is none the mean of the
+    class vectors stands in. It is scored on a single training sample, which shows only that it answers.
+    """
+    seen, labels = np.unique(dataset.labels, return_inverse=True)
+    unseen = np.setdiff1d(np.arange(len(dataset.classes)), seen)
+    mean = dataset.vectors.mean(axis=0, keepdims=True)
+    stand_in = mean / max(float(np.linalg.norm(mean)), 1e-12)
+    return Split(
+        classes=np.concatenate([seen, unseen]),
+        seen_vectors=dataset.vectors[seen],
+        unseen_vectors=dataset.vectors[unseen] if len(unseen) else stand_in,
+        train_rows=np.arange(len(labels)),
+        train_labels=labels,
+        train_domains=np.unique(dataset.domain_ids, return_inverse=True)[1],
+        eval_rows=np.arange(1),
+        eval_labels=labels[:1],
+    )
+
+
 def _fold(dataset: Dataset, name: str, targets: list[str]) -> Fold:
     role = dataset.roles[dataset.labels]
     if len(dataset.domains) < 2:

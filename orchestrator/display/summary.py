@@ -150,6 +150,8 @@ def print_result(console: Console, result: Result) -> None:
         console.print(f"Note: {note}")
     for name, fold in result.folds.items():
         console.print(f"Model for {name}: {fold.model}" if len(result.folds) > 1 else f"Model: {fold.model}")
+    if result.model:
+        console.print(f"Model for use, trained on all the data: {result.model}")
     print_opener(console, result)
 
 
@@ -166,6 +168,8 @@ def print_results(console: Console, results: Mapping[str, Result], *, varied: bo
     for title, result in results.items():
         if failures := result.training_trials["failed"]:
             console.print(f"{title}: {failures} of its training trials failed.")
+        if result.model:
+            console.print(f"{title}: its model for use is {result.model}")
     about: dict[str, list[str]] = {}
     for title, result in results.items():
         for note in result.notes:

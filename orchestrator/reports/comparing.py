@@ -23,7 +23,7 @@ class Ranking(NamedTuple):
 
 
 def difference(line: Line, other: Line, place: Place) -> Estimate | None:
-    """None unless both have a result on the same test samples. Without their answers it has no interval."""
+    """None unless both have a result on the same samples. Where no test can be made, it has no interval."""
     pairs = list(zip(line.values(place), other.values(place), strict=False))
     if not pairs or line.splits(place) != other.splits(place):
         return None

@@ -39,7 +39,11 @@ class Line:
         return Cell(study.estimate(place.folds, self._metric(place)), budgets=budgets)
 
     def measurement(self, place: Place) -> Measurement | None:
-        return self.studies[place.data].measurement(place.folds, self._metric(place))
+        """For a paired test. One seed cannot show how far others would differ, unless none would."""
+        study = self.studies[place.data]
+        if len(self.values(place)) < 2 and not study.header.get("deterministic"):
+            return None
+        return study.measurement(place.folds, self._metric(place))
 
     def splits(self, place: Place) -> tuple[str, ...]:
         return tuple(self.studies[place.data].facts[fold]["test_split"] for fold in place.folds)

@@ -92,10 +92,14 @@ class Keys:
         return tuple(chain)
 
 
-def _weights(backbone: Extractor, identity: object) -> bytes:
+def pretrained_weights(backbone: Extractor) -> bytes:
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # for networks that have no pretrained weights
-        weights = serialise(backbone.network(pretrained=True).state_dict())
+        return serialise(backbone.network(pretrained=True).state_dict())
+
+
+def _weights(backbone: Extractor, identity: object) -> bytes:
+    weights = pretrained_weights(backbone)
     if backbone.identity() != identity:
         raise UserError(f"The weights of {backbone.describe()} changed while the sweep ran. Run it again.")
     return weights

@@ -76,6 +76,13 @@ class Scheduler:
             self._settle(job, found)
         return self._results[job.request]
 
+    def features_result(self, job: TrainJob) -> JobResult | None:
+        """The same for the features that the job reads."""
+        key = job.chain[-1].features.key
+        if key not in self._parts_left:
+            self._queue_extraction(job)
+        return self._extraction_failures.get(key) if self._parts_left[key] else JobResult("complete")
+
     def watch(self, key: str, watcher: Callable[[Job, Curve], None]) -> None:
         """Have `watcher` called when the job with this key starts, and at each of its reports."""
         self._watchers.setdefault(key, []).append(watcher)
@@ -180,14 +187,12 @@ class Scheduler:
             result = self.result(earlier)
             if result is None or result.state != "complete":
                 return result and replace(result, curve=[])
-        features = job.chain[-1].features
         if job.kind is JobKind.IMAGES:
             self._copy_images_in(job)
         if job.kind is JobKind.FEATURES or job.key in self._wants_features:
-            if features.key not in self._parts_left:
-                self._queue_extraction(job)
-            if self._parts_left[features.key]:
-                return self._extraction_failures.get(features.key)
+            result = self.features_result(job)
+            if result is None or result.state != "complete":
+                return result
         # While it waited, another study or driver may have made the same result.
         if was_blocked and (stored := self._stored(job)):
             return stored

@@ -141,12 +141,24 @@ def _steps(
 ) -> Steps:
     for code in job.codes:
         code.provide_imports()
-    if isinstance(job, TrainJob):
-        return (
-            yield from _StageRun(store, job, device).steps(on_report and partial(on_report, job), on_notice)
+    if not isinstance(job, TrainJob):
+        _extract(store, job, device)
+        return JobResult("complete")
+    report, run = on_report and partial(on_report, job), _StageRun(store, job, device)
+    try:
+        return (yield from run.steps(report, on_notice))
+    except Diverged:
+        # Failures are stored whatever the hardware, so one that float16 may have caused must not count.
+        if not (isinstance(run.context.encoder, TrainableBackbone) and run.context.encoder.in_float16):
+            raise
+    del run
+    on_notice("Training diverged in float16, so it starts again in float32.")
+    last = replace(job.chain[-1], stage=job.chain[-1].stage.replace(precision="float32"))
+    return (
+        yield from _StageRun(store, replace(job, chain=(*job.chain[:-1], last)), device).steps(
+            report, on_notice
         )
-    _extract(store, job, device)
-    return JobResult("complete")
+    )
 
 
 def _extract(store: Store, job: ExtractJob, device: torch.device) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from orchestrator.core.artifacts import find_artifact
 from orchestrator.core.records import winner
 from orchestrator.core.space import to_text
+from orchestrator.core.standing import standing_results
 from orchestrator.data.folds import Fold
 from orchestrator.runner.jobs import PART_ROWS, ExtractJob, FeatureSet, JobKind, TrainJob
 from orchestrator.search.resolved import ResolvedStudy
@@ -47,6 +48,8 @@ class JobCount:
         self.kept: Counter[str] = Counter()  # jobs whose weights are stored
         for fold in study.folds:
             self._count_fold(fold)
+        if study.options.train_on_all:
+            self._count_model_for_use()
         self.jobs[ExtractJob.name] += self.features.to_run
 
     def _count_fold(self, fold: Fold) -> None:
@@ -72,6 +75,13 @@ class JobCount:
             else:
                 self.finals.to_run += 1
                 self._count(job, settled, len(job.chain), 1)
+
+    def _count_model_for_use(self) -> None:
+        standing = standing_results(self.study.folder, self.study.folds[0].name)
+        settled = bool(standing) and not any(line.to_run for line in self.rounds.values())
+        job = self.study.job_for_use(standing[0].params if standing else {})
+        if not (settled and self._is_stored(job.key)):
+            self._count(job, settled, len(job.chain), 1)
 
     def _count(self, job: TrainJob, settled: bool, varied_from: int, trials: int) -> None:
         """The stages from `varied_from` on run for each of the `trials`, and those before it once."""

@@ -8,6 +8,7 @@ from safetensors.numpy import save
 from orchestrator.core.artifacts import (
     BACKBONE_WEIGHTS,
     DIGESTED,
+    MODEL_BACKBONE,
     SAMPLE,
     WEIGHTS,
     Artifact,
@@ -19,10 +20,10 @@ from orchestrator.core.hashing import content_digest, digest
 from orchestrator.core.provenance import software
 from orchestrator.core.records import Run
 from orchestrator.core.store import Store, slug
-from orchestrator.data.folds import Fold
+from orchestrator.data.folds import Split
 from orchestrator.runner.jobs import JobKind, TrainJob
 from orchestrator.search.resolved import ResolvedStudy
-from orchestrator.serving.card import BACKBONE, CARD, VECTORS, Card, SavedStage, is_intact, weights_file
+from orchestrator.serving.card import CARD, VECTORS, Card, SavedStage, is_intact, weights_file
 
 MLMODEL = "MLmodel"
 
@@ -37,7 +38,7 @@ def has_model(store: Store, folder: str) -> bool:
         return False
     needed = {VECTORS, weights_file(len(card.stages) - 1), *card.files}
     if card.backbone:
-        needed.add(BACKBONE)
+        needed.add(MODEL_BACKBONE)
     if not needed <= present.keys():
         return False
     tensors = [name for name in present if name.endswith(".safetensors") and store.is_local]
@@ -66,29 +67,31 @@ def _is_whole(artifact: Artifact) -> bool:
 
 
 def save_model(
-    study: ResolvedStudy, fold: Fold, job: TrainJob, run: Run, in_place_of: str | None = None
+    study: ResolvedStudy, split: Split, job: TrainJob, run: Run, in_place_of: str | None = None
 ) -> str:
     """The folder's name in the workspace. The card is written last, so a folder that has one is whole."""
-    store, split = study.store, fold.final
+    store = study.store
     artifacts = [open_artifact(store, resolved.key) for resolved in job.chain]
     last, weights = artifacts[-1], job.chain[-1].features.weights
     # A run that is computed again has another attempt, so only damage makes a folder's files change.
     version = digest(study.folder.version, run.series, last.attempt)[:6]
-    folder = in_place_of or f"models/{slug(study.name)}/{slug(fold.name)}-seed{run.number}-{version}"
+    folder = in_place_of or f"models/{slug(study.name)}/{slug(run.fold)}-seed{run.number}-{version}"
     store.delete(f"{folder}/{CARD}")
     # Earlier stages serve only to fit the last one again, for new classes.
     needed = list(enumerate(artifacts))[0 if SAMPLE in last.files else -1 :]
     files = {weights_file(index): (each, WEIGHTS) for index, each in needed}
     if weights:
-        files[BACKBONE] = (
+        files[MODEL_BACKBONE] = (
             last if job.kind is JobKind.IMAGES else open_artifact(store, weights),
             BACKBONE_WEIGHTS,
         )
     if SAMPLE in last.files:
         files[SAMPLE] = last, SAMPLE
-    digests = {}
+    digests, is_pretrained = {}, not any(each.stage.trains_on_images for each in job.chain)
     for name, (artifact, source) in files.items():
-        store.copy(artifact.location(source), f"{folder}/{name}")
+        # The first seed's folder is the one that people take away, so it has every file itself.
+        is_shared = name == MODEL_BACKBONE and is_pretrained and run.number > 0
+        (store.link if is_shared else store.copy)(artifact.location(source), f"{folder}/{name}")
         digests[name] = artifact.digests.get(source)
     vectors = save({"seen": split.seen_vectors.copy(), "unseen": split.unseen_vectors.copy()})
     store.write(f"{folder}/{VECTORS}", vectors)
@@ -98,16 +101,16 @@ def save_model(
     store.write(
         f"{folder}/{MLMODEL}", json.dumps({"flavors": {"python_function": flavor}}, indent=1).encode()
     )
-    store.write_json(f"{folder}/{CARD}", _card(study, fold, job, run, digests).model_dump())
+    store.write_json(f"{folder}/{CARD}", _card(study, split, job, run, digests).model_dump())
     return folder
 
 
-def _card(study: ResolvedStudy, fold: Fold, job: TrainJob, run: Run, files: dict[str, str | None]) -> Card:
-    dataset, split = study.dataset, fold.final
+def _card(study: ResolvedStudy, split: Split, job: TrainJob, run: Run, files: dict[str, str | None]) -> Card:
+    dataset = study.dataset
     names = [dataset.classes[number] for number in split.classes]
     return Card(
         study=study.name,
-        fold=fold.name,
+        fold=run.fold,
         seed=run.number,
         backbone=SavedStage.of("backbone", job.images.backbone, job.images.code) if job.images else None,
         stages=[SavedStage.of(resolved.name, resolved.stage, resolved.code) for resolved in job.chain],

@@ -98,5 +98,5 @@ def _score_seed(scoring: Scoring, run: Run, job: TrainJob, result: JobResult, da
         run.ended = open_artifact(study.store, job.key).info["ended"]
         run.threshold = scoring.threshold_in(run.params)
         run.metrics = scoring.metrics(scoring.predictions(job.key), fold.final, run.threshold)
-        run.model = save_model(study, fold, job, run, in_place_of=damaged)
+        run.model = save_model(study, fold.final, job, run, in_place_of=damaged)
     scoring.record(run)

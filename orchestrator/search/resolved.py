@@ -19,7 +19,7 @@ from orchestrator.core.stage import Threshold
 from orchestrator.core.store import Store
 from orchestrator.core.study import Method, Params, Study
 from orchestrator.data.dataset import Dataset
-from orchestrator.data.folds import Fold, Split
+from orchestrator.data.folds import Fold, Split, everything
 from orchestrator.runner.jobs import JobKind, TrainJob
 from orchestrator.runner.keys import Keys
 from orchestrator.search.rounds import ResolvedRound, learners_of, resolve_rounds, threshold_of
@@ -68,6 +68,7 @@ class ResolvedStudy:
     without_preset: Study | None = None  # where there is a preset, the study as it would otherwise be
     chosen: Mapping[str, Params] | None = None  # by fold, for a replay or a variation, which search nothing
     varied: Mapping[str, Any] | None = None  # for a variation: of which study, and with which values
+    notes: tuple[str, ...] = ()  # for its result
     distinction: str = ""  # what tells it from studies of the same name that run beside it
 
     def __post_init__(self) -> None:
@@ -163,6 +164,13 @@ class ResolvedStudy:
         if is_repeat and not find_artifact(self.store, job.key, repair=False):
             return self.final_job(fold, params, 0)
         return job
+
+    @cached_property
+    def everything(self) -> Split:
+        return everything(self.dataset)
+
+    def job_for_use(self, params: Params) -> TrainJob:
+        return self._job(self.everything, params, 0, [], validate=False)
 
     def _job(self, split: Split, params: Params, seed: int, shared: list[str], *, validate: bool) -> TrainJob:
         chain = self.keys.chain(self.study.method.with_params(params), split, seed, shared)

@@ -12,6 +12,7 @@ from orchestrator.core.standing import record_result, standing_results
 from orchestrator.data.folds import fold_names
 from orchestrator.runner.scheduler import Scheduler
 from orchestrator.search.fold import search_fold
+from orchestrator.search.for_use import train_for_use
 from orchestrator.search.observer import Observer
 from orchestrator.search.resolved import ResolvedStudy
 from orchestrator.search.scoring import Scoring
@@ -52,7 +53,10 @@ def search_study(
             yield
     if failures:
         raise failures[0]
-    return _store_result(study, {fold.name: results[fold.name] for fold in study.folds}, notes)
+    whole = _store_result(study, {fold.name: results[fold.name] for fold in study.folds}, notes)
+    if study.options.train_on_all:
+        whole.model = yield from train_for_use(Scoring(study, study.folds[0], scheduler, on_run))
+    return whole
 
 
 def _store_description(study: ResolvedStudy) -> None:

@@ -12,6 +12,7 @@ from orchestrator.core.store import redact
 from orchestrator.data.folds import Fold, fold_names
 from orchestrator.search.resolved import ResolvedStudy, trains_on_images
 from orchestrator.tracking.address import tracking_uri
+from orchestrator.training.stages import are_deterministic
 
 
 def _origin(study: ResolvedStudy) -> Origin:
@@ -81,6 +82,7 @@ def header(study: ResolvedStudy, stored: dict[str, Any] | None) -> dict[str, obj
         **stored,
         "fixed": fixed,
         "plain_threshold": study.threshold and study.threshold[1].plain,
+        "deterministic": are_deterministic(study.learners.values()),
         "shrunk": study.shrunk,
         "search_overridden": bool(options.search) and stored.get("search_overridden", not stored),
         "fine_tuned": trains_on_images(study.study.method),
@@ -104,7 +106,7 @@ def result_of(study: ResolvedStudy, folds: dict[str, FoldResult]) -> Result:
     training = Trials.sum(budget.training for budget in budgets)
     threshold = Trials.sum(budget.threshold for budget in budgets)
     shared = list(dict.fromkeys(stage for budget in budgets for stage in budget.shared_by_seeds))
-    scores, notes = scores_with_intervals(list(folds.values())), list(study.dataset.notes)
+    scores, notes = scores_with_intervals(list(folds.values())), [*study.dataset.notes, *study.notes]
     if len(study.dataset.domains) > 1 and "H" in scores["test"]:
         notes.append("On domain folds U, S and H are our extension of the protocol, whose own score is ZSL.")
     if study.shrunk:

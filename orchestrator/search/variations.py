@@ -24,12 +24,17 @@ MAX_VARIATIONS = 200
 
 
 def settled_result(study: ResolvedStudy) -> Result | None:
-    """The stored result whose winners are held, unless the options ask for a search of some budget."""
-    if study.options.trials is not None or study.options.image_trials is not None:
+    """The stored result whose winners are held, unless the options ask for work on the study itself."""
+    options = study.options
+    if options.trials is not None or options.image_trials is not None or options.train_on_all:
         return None
     standing = {fold.name: standing_results(study.folder, fold.name) for fold in study.folds}
     if not all(standing.values()):
         return None
+    searching = [round_.name for round_ in study.rounds if round_.budget > 1 and not round_.is_threshold]
+    for results in standing.values():
+        if any(results[0].budget.rounds[name].total < 2 for name in searching):
+            return None  # only the defaults have run, which have won nothing
     return result_of(study, {name: results[0] for name, results in standing.items()})
 
 
@@ -53,10 +58,12 @@ def resolve_variations(
         for fold in study.folds
     }
     search = {path: each for path, each in options.search.items() if method.resolve(path) not in cells[0]}
+    budgets = dict.fromkeys(str(fold.budget) for fold in result.folds.values()) if result else ()
+    notes = (f"The other settings are the winners of {study.title}, which had {'; '.join(budgets)}.",)
     variations = []
     for cell in cells:
         sweep = replace(options, set={**options.set, **cell}, search=search, trials=0, image_trials=0)
-        each = resolve(replace(sweep, timeout=None), dry=dry, datasets=datasets)
+        each = resolve(replace(sweep, timeout=None, train_on_all=False), dry=dry, datasets=datasets)
         rounds = [round_ for round_ in each.study.rounds if round_.space and round_.space.keys() <= free]
         words = [study.distinction, *(f"{path}={_shown(value)}" for path, value in cell.items())]
         variations.append(
@@ -66,6 +73,7 @@ def resolve_variations(
                 study=replace(each.study, rounds=rounds),
                 without_preset=each.without_preset and replace(each.without_preset, rounds=rounds),
                 chosen=held,
+                notes=notes,
                 varied={"of": study.name, "held": digest(study.folder.version, held)[:10], "values": cell},
                 distinction=", ".join(filter(None, words)),
             )

@@ -18,7 +18,6 @@ from orchestrator.core.stage import Stage
 FORMAT_VERSION = 1
 CARD = "model.json"
 VECTORS = "vectors.safetensors"
-BACKBONE = "backbone.safetensors"
 
 
 def weights_file(index: int) -> str:

@@ -12,22 +12,24 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load, load_file
 from torch import Tensor, nn
 
-from orchestrator.core.artifacts import SAMPLE
+from orchestrator.core.artifacts import MODEL_BACKBONE, SAMPLE
 from orchestrator.core.errors import DataError, UserError
+from orchestrator.core.hashing import content_digest
 from orchestrator.core.machine import usable_cores
 from orchestrator.core.store import Store
 from orchestrator.data.decoding import read_image
 from orchestrator.runner.inputs import on_device
-from orchestrator.serving.card import BACKBONE, CARD, FORMAT_VERSION, VECTORS, Card, is_intact, weights_file
+from orchestrator.runner.keys import pretrained_weights
+from orchestrator.serving.card import CARD, FORMAT_VERSION, VECTORS, Card, is_intact, weights_file
 from orchestrator.training.context import Context, Problem
 from orchestrator.training.device import Lane, device_for_predicting, reseed
 from orchestrator.training.inference import PREDICTION_BATCH, extract
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.pixels import Pixels
-from orchestrator.training.stages import Extractor, Learner, Solved, Trained
+from orchestrator.training.stages import Extractor, Learner, Scores, Solved, Trained
 
 IMAGES_AT_ONCE = 1024
 
@@ -118,7 +120,8 @@ class Model:
         """Add unseen classes from their unit vectors. After a generator, the classifier is fitted again."""
         if taken := sorted(set(names) & set(self.classes)):
             raise UserError(f"The model already has these classes: {', '.join(taken)}")
-        unseen = torch.cat([self._unseen, torch.tensor(vectors, dtype=torch.float32, device=self._device)])
+        known = self._unseen[: len(self.classes) - len(self.card.seen)]  # without any stand-in for them
+        unseen = torch.cat([known, torch.tensor(vectors, dtype=torch.float32, device=self._device)])
         refits = SAMPLE in self.card.files or self._store.size(SAMPLE) is not None
         with self._reading():
             self._module = self._refit(unseen) if refits else self._load(len(self._stages) - 1, unseen)
@@ -156,9 +159,29 @@ class Model:
         with self._reading():
             backbone = self.card.backbone.load()
             assert isinstance(backbone, Extractor)
-            network = backbone.network(pretrained=False)
-            network.load_state_dict(self._tensors(BACKBONE))
+            is_frozen = not any(stage.trains_on_images for stage in self._stages.values())
+            if is_frozen and self._store.size(MODEL_BACKBONE) is None:
+                network = self._pretrained(backbone)
+            else:
+                network = backbone.network(pretrained=False)
+                network.load_state_dict(self._tensors(MODEL_BACKBONE))
         return backbone, on_device(network, self._device)
+
+    def _pretrained(self, backbone: Extractor) -> nn.Module:
+        """For a folder that was taken away without its backbone: the very same weights, loaded anew."""
+        try:
+            weights = pretrained_weights(backbone)
+            cause = "they are not the ones that it was trained with"
+        except UserError as error:
+            weights, cause = b"", str(error)
+        if content_digest(weights) != self.card.files.get(MODEL_BACKBONE):
+            raise UserError(
+                f"{self._store} has no {MODEL_BACKBONE}, and the weights of {backbone.describe()} "
+                f"cannot stand in: {cause}\nCopy that file from the first seed's folder in the workspace."
+            )
+        network = backbone.network(pretrained=False)
+        network.load_state_dict(load(weights))
+        return network
 
     def embed(self, paths: Sequence[str | Path]) -> np.ndarray:
         """Features of image files, which take the very path that the training images took."""
@@ -198,11 +221,17 @@ class Model:
                 f"Features must be numbers of shape (N, {self.card.n_features}), not {features.shape}."
             )
         n_seen, ranked = len(self.card.seen), []
+        has_unseen = len(self.classes) > n_seen
+        if unseen_only and not has_unseen:
+            raise UserError("This model was trained on all its classes. Add unseen ones with --classes.")
         for start in range(0, len(features), PREDICTION_BATCH):
             chunk = torch.tensor(np.asarray(features[start : start + PREDICTION_BATCH], np.float32))
             if len(broken := (~chunk.isfinite()).any(1).nonzero()):
                 raise UserError(f"Row {start + int(broken[0])} of the features is not finite.")
             scores = self._module(chunk.to(self._device))
+            if not has_unseen:  # its one unseen vector is a stand-in, and never an answer
+                sure = torch.full_like(scores.confidence, torch.inf)
+                scores = Scores(scores.seen[:, :n_seen], scores.unseen[:, :0], sure)
             is_seen = (scores.confidence.double() > self.card.threshold)[:, None] & (not unseen_only)
             shut = torch.full(
                 (len(chunk), len(self.classes)), -torch.inf, dtype=torch.float64, device=self._device

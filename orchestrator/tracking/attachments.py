@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from orchestrator.core.artifacts import MODEL_BACKBONE
 from orchestrator.core.hashing import digest
 from orchestrator.core.records import FoldResult, Replay, ReplayFold, StudyFolder
 from orchestrator.core.store import Store
@@ -24,9 +25,10 @@ def attach(
     version = digest([model.split("?")[0].rpartition("/")[2] for model in result.models])
     lacking = [run for run in runs if run.tags.get("attached") != version]
     models = {run.path: run.model for run in folder.runs(fold, result.series)}
+    fine_tuned = folder.read("study").get("fine_tuned", True)
     for run in runs:
         if model := models.get(run.tags["record"]):
-            _attach_model(client, run, folder.store, model, sent=run not in lacking)
+            _attach_model(client, run, folder.store, model, sent=run not in lacking, fine_tuned=fine_tuned)
     if not lacking:
         return
     with tempfile.TemporaryDirectory() as shared:
@@ -50,8 +52,14 @@ def _files_of(client: Any, run: LoggedRun) -> Any:
     return get_artifact_repository(run.artifact_uri, tracking_uri=client.tracking_uri)
 
 
-def _attach_model(client: Any, run: LoggedRun, store: Store, model: str, *, sent: bool) -> None:
-    """Upload the model, or link its files if the run's are in the workspace. Stale links are renewed."""
+def _attach_model(
+    client: Any, run: LoggedRun, store: Store, model: str, *, sent: bool, fine_tuned: bool
+) -> None:
+    """Upload the model, or link its files if the run's are in the workspace. Stale links are renewed.
+
+    A pretrained backbone gets no link, which a copy of the workspace would turn into one more file. MLflow
+    refuses symbolic links, so a model that is loaded from there reads the pretrained weights anew.
+    """
     home, uri = store.local_folder, run.artifact_uri
     beside = uri.startswith(prefix := f"{home.as_uri()}/")
     if sent and not (beside and store.is_local):
@@ -60,6 +68,8 @@ def _attach_model(client: Any, run: LoggedRun, store: Store, model: str, *, sent
         file = store.local_path(f"{model}/{name}", size)
         if not beside:
             _files_of(client, run).log_artifact(str(file), "model")
+            continue
+        if name == MODEL_BACKBONE and not fine_tuned:
             continue
         link = f"{unquote(uri.removeprefix(prefix))}/model/{name}"
         if not ((home / link).exists() and filecmp.cmp(file, home / link)):

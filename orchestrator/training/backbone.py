@@ -18,6 +18,8 @@ class TrainableBackbone(nn.Module):
         if world_size() > 1:
             network = share_statistics(network, next(network.parameters()).device)
         self.network = network
+        # Its batches have one shape, so it pays to try cuDNN's kernels once and keep the fastest.
+        torch.backends.cudnn.benchmark = True
         self._frozen_batch_norm = frozen_batch_norm
         # In lists, or the wrappers would become submodules and rename the weights.
         self._compiled: list[Callable[[Tensor], Tensor]] = []

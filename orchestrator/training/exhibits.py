@@ -20,8 +20,10 @@ def _some(items: NDArray[np.int64], count: int) -> NDArray[np.int64]:
 
 
 def real_sample(features: Tensor, labels: NDArray[np.int64], n_seen: int) -> dict[str, Tensor]:
-    """Test features of a few unseen classes."""
+    """Test features of a few unseen classes. A model that is trained on everything has none."""
     classes = _some(np.unique(labels[labels >= n_seen]), REAL_CLASSES)
+    if not len(classes):
+        return {}
     rows = np.concatenate([_some(np.flatnonzero(labels == label), REAL_EACH) for label in classes])
     return {"real/features": features[torch.from_numpy(rows)], "real/labels": torch.from_numpy(labels[rows])}
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from orchestrator.core.metrics import Predictions, harmonic_mean
-from orchestrator.core.uncertainty import Estimate, Measurement, Sampling
+from orchestrator.core.uncertainty import Estimate, Measurement
 
 N_SEEN, N_CLASSES, REPEATS = 12, 20, 1500
 
@@ -74,15 +74,15 @@ def test_so_does_that_of_a_mean_over_folds():
     assert 93 <= coverage(world.truth("ZSL"), draw) <= 97
 
 
-@pytest.mark.parametrize("seeds", [(3, 3), (1, 3)])
-def test_and_that_of_a_paired_difference(seeds):
-    world = World(0.5, 0)
+@pytest.mark.parametrize(("luck", "shift", "gain"), [(0.5, 0, 0.2), (0.5, 0.05, 0), (0.7, 0.15, 0.2)])
+def test_and_that_of_a_paired_difference(luck, shift, gain):
+    world = World(luck, shift)
 
     def draw():
         ease = world.draw_samples()
-        return world.measure("H", ease + 0.2, seeds[0]) - world.measure("H", ease, seeds[1])
+        return world.measure("H", ease + gain, 3) - world.measure("H", ease, 3)
 
-    assert 93 <= coverage(world.truth("H", 0.2) - world.truth("H"), draw) <= 97
+    assert 93 <= coverage(world.truth("H", gain) - world.truth("H"), draw) <= 97
 
 
 def test_pairing_finds_a_gain_that_separate_intervals_hide():
@@ -97,8 +97,8 @@ def test_pairing_finds_a_gain_that_separate_intervals_hide():
 def test_the_stored_parts_of_folds_give_the_interval_of_their_mean():
     world = World(0.5, 0.05, sizes=(100, 101))
     folds = [world.measure("H", world.draw_samples(), 3) for _ in range(4)]
-    stored = Sampling.of_mean([fold.sampling for fold in folds])
-    assert tuple(stored) == pytest.approx(tuple(Measurement.of_mean(folds).sampling))
+    stored = sum(fold.sampling for fold in folds) / 4**2
+    assert stored == pytest.approx(Measurement.of_mean(folds).sampling)
 
 
 def test_a_perfect_score_on_few_samples_is_not_certain():
@@ -116,12 +116,12 @@ def test_classes_of_one_sample_still_vary():
 
 @given(st.lists(st.floats(-20, 20), min_size=1, max_size=5), st.floats(0.01, 9), st.integers(1, 10))
 def test_a_difference_is_significant_exactly_when_its_interval_leaves_out_zero(scores, variance, comparisons):
-    estimate = Estimate(scores, Sampling(variance, 0.0))
+    estimate = Estimate(scores, variance)
     assert (estimate.p_value(comparisons) < 0.05) == (abs(estimate.mean) > estimate.half_width(comparisons))
     assert estimate.half_width(comparisons) >= estimate.half_width()
 
 
 def test_with_no_error_from_samples_it_is_students_test():
-    estimate = Estimate([1.0, 2.0, 4.0], Sampling(1e-12, 0.0))
+    estimate = Estimate([1.0, 2.0, 4.0], 1e-12)
     assert estimate.p_value() == pytest.approx(stats.ttest_1samp(estimate.scores, 0).pvalue)
     assert estimate.half_width() == pytest.approx(estimate.seed_half_width) == pytest.approx(3.7946, abs=1e-4)

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator import report
 from orchestrator.core.errors import UserError
-from orchestrator.core.uncertainty import Estimate, Sampling
+from orchestrator.core.uncertainty import Estimate
 from orchestrator.reports.build import write_report
 from orchestrator.reports.formats import latex
 from orchestrator.reports.sheets import Cell, Column, Sheet, show_value
@@ -128,7 +128,7 @@ def test_tables_alone_load_nothing_heavy(store, tmp_path):
 def five_folds_of_seventeen_methods():
     groups = ["clipart", "infograph", "painting", "quickdraw", "sketch", "mean of 5 folds"]
     columns = [Column(metric, group) for group in groups for metric in ("U", "S", "H", "ZSL")]
-    cell = Cell(Estimate([88.8], Sampling(30.0, 0.0)), quoted=88.8, comparable=True, bold=True)
+    cell = Cell(Estimate([88.8], 30.0), quoted=88.8, comparable=True, bold=True)
     rows = [(f"method {number} ({'a/long_path' * 6})", [cell] * len(columns)) for number in range(17)]
     return Sheet("large", "Large", "Method", columns, rows)
 

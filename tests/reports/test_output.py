@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import Store
-from orchestrator.core.uncertainty import Estimate, Sampling
+from orchestrator.core.uncertainty import Estimate
 from orchestrator.reports.build import write_fold_report, write_report
 from orchestrator.reports.formats import html, latex, markdown, spreadsheet
 from orchestrator.reports.sheets import Cell, Column, Sheet, show_value
@@ -36,7 +36,7 @@ ALPHABETS = "".join(map(chr, [*range(33, 127), *range(0xA1, 0x180), *range(0x391
 
 
 def sheet_of(names):
-    full = Cell(Estimate([1.0, 1.0], Sampling(1.0, 0.0)), quoted=2.0, comparable=True)
+    full = Cell(Estimate([1.0, 1.0], 1.0), quoted=2.0, comparable=True)
     return Sheet(
         "s", names[-1], "Name", [Column(names[0], names[1])], [(n, [full]) for n in names], names, names
     )
