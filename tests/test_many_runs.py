@@ -79,7 +79,7 @@ def test_a_variation_holds_the_winners_and_chooses_its_own_threshold(toy_data, w
 def test_defaults_that_ran_without_a_search_are_not_taken_for_winners(toy_data, workspace):
     Sweep(toy_study(), toy_data, trials=0, workspace=workspace, local=True).run()
     (varied,) = Sweep(toy_study(), toy_data, workspace=workspace, local=True).vary({"linear.steps": [2]})
-    assert varied.notes[-1] == "The other settings are the winners of toy_toy, which had 4 trials, 2 seeds."
+    assert varied.notes[-1] == "The other settings are the study's winners of 4 trials."
 
 
 def test_each_fold_keeps_its_own_winners_in_a_grid(tmp_path, workspace):

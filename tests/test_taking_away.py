@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,10 @@ from scipy.io import loadmat
 
 from orchestrator import Backbone, Method, Model, Study, Sweep, predict, prepare, report
 from orchestrator.core.errors import UserError
+from orchestrator.core.store import Store
+from orchestrator.housekeeping.cleaning import find_leftovers
 from orchestrator.search.resolving import resolve
+from orchestrator.training.checkpoint import Checkpoint
 from tests.test_planning import OnImages
 from tests.toys import Linear, toy_study, write_features, write_images
 
@@ -61,6 +65,44 @@ def test_a_backbone_is_fine_tuned_on_everything_too(tmp_path, workspace):
     assert model.predict([data / "class0/0.png"])[0][0].seen
 
 
+def test_cleaning_spares_the_checkpoint_of_an_interrupted_model_for_use(toy_data, workspace, monkeypatch):
+    def save_then_stop(checkpoint, *arguments, save=Checkpoint.save):
+        save(checkpoint, *arguments)
+        raise KeyboardInterrupt
+
+    sweep = Sweep(toy_study(), toy_data, trials=0, seeds=1, workspace=workspace, local=True)
+    sweep.run()
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "is_due", lambda *_, **__: True)
+        patch.setattr(Checkpoint, "save", save_then_stop)
+        with pytest.raises(KeyboardInterrupt):
+            replace(sweep, train_on_all=True).run()
+    assert list(workspace.glob("checkpoints/*"))
+    assert not find_leftovers(Store(workspace))
+
+
+def test_a_stand_in_makes_no_room_for_a_class_where_there_is_none(toy_data, workspace):
+    options = {"frozen": True, "trials": 0, "seeds": 1, "set": {"heads.steps": 2, "heads.hidden": 8}}
+    result = Sweep(
+        "dsen_released", toy_data, train_on_all=True, workspace=workspace, local=True, **options
+    ).run()
+    model = Model(result.model)
+    with pytest.raises(UserError, match="weights for each unseen class"):
+        model.add_classes(["new"], -model.seen_vectors[:1])
+
+
+@pytest.mark.slow
+def test_on_ray_a_model_for_use_has_its_backbone_itself(tmp_path, workspace):
+    study, data = (
+        Study(Method("mine", {"backbone": TINY, "linear": Linear()}), seeds=1),
+        write_images(tmp_path / "a"),
+    )
+    result = Sweep(study, data, train_on_all=True, workspace=workspace).run()
+    assert Path(result.folds["standard"].model, "backbone.safetensors").is_symlink()
+    assert not Path(result.model, "backbone.safetensors").is_symlink()
+    assert Model(result.model).predict([data / "class0/0.png"])[0][0].seen
+
+
 def test_predict_takes_a_studys_name(tmp_path, toy_data, workspace, run_main):
     def said(name):
         return run_main(
@@ -74,7 +116,7 @@ def test_predict_takes_a_studys_name(tmp_path, toy_data, workspace, run_main):
     assert (status, answers) == (0, said(result.folds["standard"].model)[1])
     assert "tested in fold standard" in note
 
-    Sweep("best", toy_data, train_on_all=True, **options).run()
+    Sweep("best", toy_data, set={"offset.γ": 1e6}, train_on_all=True, **options).run()
     _, answers, note = said("best_toy")
     assert "trained on all the data" in note
     assert all(answer["seen"] for answer in json.loads(answers))
@@ -127,7 +169,7 @@ def test_the_features_of_images_are_extracted_for_an_export(tmp_path, workspace,
     assert Sweep("best", out, **options).run().test == source.run().test
 
 
-def test_a_copy_of_the_workspace_has_the_backbone_twice_however_many_seeds(tmp_path, workspace):
+def test_a_copy_of_the_workspace_has_the_backbone_once(tmp_path, workspace):
     data, weights = write_images(tmp_path / "images"), tmp_path / "weights.pt"
     torch.save(TINY.network(pretrained=False)[1].state_dict(), weights)
     study = Study(
@@ -142,7 +184,7 @@ def test_a_copy_of_the_workspace_has_the_backbone_twice_however_many_seeds(tmp_p
     moved = copy / os.path.relpath(last, workspace)
     shutil.rmtree(workspace)
     files = [file for file in copy.rglob("*.safetensors") if not file.is_symlink()]
-    assert len([file for file in files if file.read_bytes() == content]) == 2
+    assert len([file for file in files if file.read_bytes() == content]) == 1
     assert Model(taken).predict(photos) == expected
 
     torch.save({name: 2 * each for name, each in torch.load(weights).items()}, weights)

@@ -16,6 +16,7 @@ from orchestrator.core.uncertainty import Estimate
 Curve = list[dict[str, float]]  # an entry a report: "step", losses, and in a search the validation metrics
 Widths = dict[str, float | None]
 MODEL_FOR_USE = "model-for-use"  # the record of the model that --train-on-all made
+TRAINING_FOR_USE = "training-for-use"  # a record that is there until that model is finished
 
 
 class Run(BaseModel):

@@ -260,10 +260,14 @@ class Store:
                 return
         self.copy(source, name)
 
-    def describe(self, name: str) -> str:
-        """The address of a folder in the workspace, without credentials."""
-        root, mark, query = (self.address, "", "") if self.is_local else str(self).partition("?")
+    def address_of(self, name: str) -> str:
+        """The address of a folder in the workspace, with any credentials."""
+        root, mark, query = (self.address, "", "") if self.is_local else self.address.partition("?")
         return f"{root.rstrip('/')}/{name}{mark}{query}"
+
+    def describe(self, name: str) -> str:
+        """The same, without credentials."""
+        return str(Store(self.address_of(name)))
 
     @waits_out_outages
     def delete(self, name: str) -> None:

@@ -21,7 +21,6 @@ from orchestrator.display.console import plain_console
 from orchestrator.search.plan import Plan
 from orchestrator.tracking.address import is_logged_by_ui_alone
 
-SPREAD = "mean of n seeds ± 95% interval over seeds and test samples"
 COLUMNS = {"U": "U", "S": "S", "H": "H", "ZSL": "ZSL", "H_plain": "H, no offset"}
 
 
@@ -126,14 +125,19 @@ def scores_table(
     return table
 
 
+def _spread(results: Sequence[Result]) -> str:
+    if all(result.seeds == 1 for result in results):
+        return "one seed ± 95% interval over test samples alone"
+    return "mean of n seeds ± 95% interval over seeds and test samples"
+
+
 def print_result(console: Console, result: Result) -> None:
     rows = [(name, result.seeds, fold.test, fold.interval) for name, fold in result.folds.items()]
     if len(rows) > 1:
         rows.append(("mean", result.seeds, result.test, result.interval))
     table = scores_table("fold", rows)
     variant = f" ({result.variant} variant)" if result.variant else ""
-    spread = SPREAD if result.seeds > 1 else "one seed ± 95% interval over test samples"
-    console.print(f"\n{result.study}{variant}: test scores in percent, {spread}", style="bold")
+    console.print(f"\n{result.study}{variant}: test scores in percent, {_spread([result])}", style="bold")
     console.print(table)
     if any(result.training_trials.values()):
         trials = ", ".join(f"{count} {state}" for state, count in result.training_trials.items())
@@ -163,7 +167,7 @@ def print_results(console: Console, results: Mapping[str, Result], *, varied: bo
     table = scores_table(
         "variation" if varied else "study", rows, validation=_validation(results) if varied else ()
     )
-    console.print(f"\nTest scores in percent, {SPREAD}", style="bold")
+    console.print(f"\nTest scores in percent, {_spread(list(results.values()))}", style="bold")
     console.print(table)
     for title, result in results.items():
         if failures := result.training_trials["failed"]:

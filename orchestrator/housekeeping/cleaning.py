@@ -17,7 +17,7 @@ from orchestrator.core.artifacts import (
 )
 from orchestrator.core.errors import UserError
 from orchestrator.core.lease import Lease
-from orchestrator.core.records import winner
+from orchestrator.core.records import TRAINING_FOR_USE, winner
 from orchestrator.core.store import Store
 from orchestrator.housekeeping.ownership import (
     ArtifactFile,
@@ -77,7 +77,7 @@ def _leftovers(store: Store, studies: Sequence[StoredStudy]) -> list[Leftover]:
 
 def _checkpoints(store: Store, studies: Sequence[StoredStudy]) -> Iterator[Leftover]:
     """A checkpoint does not name its study, so any unfinished study may be waiting to resume from it."""
-    resumable = not all(study.is_finished for study in studies)
+    resumable = any(not study.is_finished or study.folder.read(TRAINING_FOR_USE) for study in studies)
     for file in checkpoint_files(store):
         if file.key is None:
             yield Leftover(CHECKPOINTS, file.path, file.bytes, (file.path,))

@@ -110,6 +110,15 @@ def _shared(study: StoredStudy) -> str | None:
     return f"The seeds share {stages}, whose variation ± omits." if stages else None
 
 
+def _one_seed(study: StoredStudy) -> str | None:
+    has_one = any(len(result.seeds) == 1 for result in study.results.values())
+    return (
+        "With one seed, ± omits how seeds differ."
+        if has_one and not study.header.get("deterministic")
+        else None
+    )
+
+
 def _unfinished(study: StoredStudy) -> str | None:
     return None if study.state == "finished" else f"Only finished folds count: the sweep is {study.state}."
 
@@ -135,7 +144,11 @@ def feature_sentences(studies: Sequence[StoredStudy]) -> list[str]:
 def caveats(studies: Sequence[StoredStudy]) -> list[str]:
     return [
         *(caveat for group in by_dataset(studies).values() for caveat in _data_caveats(group)),
-        *(caveat for remark in (_shrunk, _shared, _unfinished) for caveat in grouped(studies, remark)),
+        *(
+            caveat
+            for remark in (_shrunk, _shared, _one_seed, _unfinished)
+            for caveat in grouped(studies, remark)
+        ),
     ]
 
 

@@ -57,7 +57,8 @@ def difference_sheets(name: str, title: str, lines: Sequence[Line], places: Sequ
     if budgets:
         stated = "; ".join(f"{heading.lower()}: {texts[-1]}" for heading, texts in budgets.items())
         shared_budget = f"{shared_budget} For {reference.title}, {stated}.".strip()
-    caption += [shared_budget, *captions.caveats(studies_in(lines))]
+    studies = studies_in(lines)
+    caption += [shared_budget, *captions.unequal_features(studies), *captions.caveats(studies)]
     return [
         Sheet(
             f"{name}-differences",

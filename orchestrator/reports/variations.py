@@ -74,7 +74,7 @@ class Variation:
     @property
     def what_is_held(self) -> str:
         threshold = self.studies[0].header["threshold"]
-        sentence = "The other settings are the study's winners"
+        sentence = self.studies[0].header["held"].removesuffix(".")
         if threshold and threshold not in self.fields:
             sentence += ", and the threshold is chosen again on validation data"
         return f"{sentence}."

@@ -67,7 +67,13 @@ def _is_whole(artifact: Artifact) -> bool:
 
 
 def save_model(
-    study: ResolvedStudy, split: Split, job: TrainJob, run: Run, in_place_of: str | None = None
+    study: ResolvedStudy,
+    split: Split,
+    job: TrainJob,
+    run: Run,
+    in_place_of: str | None = None,
+    *,
+    is_for_use: bool = False,
 ) -> str:
     """The folder's name in the workspace. The card is written last, so a folder that has one is whole."""
     store = study.store
@@ -89,8 +95,8 @@ def save_model(
         files[SAMPLE] = last, SAMPLE
     digests, is_pretrained = {}, not any(each.stage.trains_on_images for each in job.chain)
     for name, (artifact, source) in files.items():
-        # The first seed's folder is the one that people take away, so it has every file itself.
-        is_shared = name == MODEL_BACKBONE and is_pretrained and run.number > 0
+        # The model for use is the one that people take away, so it has every file itself.
+        is_shared = name == MODEL_BACKBONE and is_pretrained and not is_for_use
         (store.link if is_shared else store.copy)(artifact.location(source), f"{folder}/{name}")
         digests[name] = artifact.digests.get(source)
     vectors = save({"seen": split.seen_vectors.copy(), "unseen": split.unseen_vectors.copy()})

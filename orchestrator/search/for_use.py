@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from orchestrator.core.errors import SweepFailed
 from orchestrator.core.hashing import digest
-from orchestrator.core.records import MODEL_FOR_USE
+from orchestrator.core.records import MODEL_FOR_USE, TRAINING_FOR_USE
 from orchestrator.core.standing import standing_results
 from orchestrator.search.export import forget_damaged_sources, has_model, save_model
 from orchestrator.search.scoring import Scoring
@@ -22,6 +22,7 @@ def train_for_use(scoring: Scoring) -> Waiting[str]:
         return store.describe(folder)
     if folder:
         forget_damaged_sources(store, job)
+    study.folder.write(TRAINING_FOR_USE, {"key": job.key})  # so that cleaning spares its checkpoints
     scoring.scheduler.restore_backbone(job)
     while (result := scoring.scheduler.result(job)) is None:
         yield
@@ -29,6 +30,7 @@ def train_for_use(scoring: Scoring) -> Waiting[str]:
         raise SweepFailed(f"Training {study.title} on all the data failed:\n{result.error}")
     run = scoring.begin(digest(params), "final", 0, params, study.settings(params))
     run.fold, run.threshold = "all", scoring.threshold_in(params)
-    folder = save_model(study, study.everything, job, run, in_place_of=folder)
+    folder = save_model(study, study.everything, job, run, in_place_of=folder, is_for_use=True)
     study.folder.write(MODEL_FOR_USE, {"model": folder, "key": job.key, "params": params})
+    store.delete(f"{study.folder.path}/{TRAINING_FOR_USE}.json")
     return store.describe(folder)

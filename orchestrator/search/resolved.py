@@ -68,7 +68,7 @@ class ResolvedStudy:
     without_preset: Study | None = None  # where there is a preset, the study as it would otherwise be
     chosen: Mapping[str, Params] | None = None  # by fold, for a replay or a variation, which search nothing
     varied: Mapping[str, Any] | None = None  # for a variation: of which study, and with which values
-    notes: tuple[str, ...] = ()  # for its result
+    held: str = ""  # for a variation, a sentence on where its other settings come from
     distinction: str = ""  # what tells it from studies of the same name that run beside it
 
     def __post_init__(self) -> None:

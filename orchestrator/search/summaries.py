@@ -83,6 +83,7 @@ def header(study: ResolvedStudy, stored: dict[str, Any] | None) -> dict[str, obj
         "fixed": fixed,
         "plain_threshold": study.threshold and study.threshold[1].plain,
         "deterministic": are_deterministic(study.learners.values()),
+        **({"held": study.held} if study.held else {}),
         "shrunk": study.shrunk,
         "search_overridden": bool(options.search) and stored.get("search_overridden", not stored),
         "fine_tuned": trains_on_images(study.study.method),
@@ -106,7 +107,10 @@ def result_of(study: ResolvedStudy, folds: dict[str, FoldResult]) -> Result:
     training = Trials.sum(budget.training for budget in budgets)
     threshold = Trials.sum(budget.threshold for budget in budgets)
     shared = list(dict.fromkeys(stage for budget in budgets for stage in budget.shared_by_seeds))
-    scores, notes = scores_with_intervals(list(folds.values())), [*study.dataset.notes, *study.notes]
+    scores, notes = (
+        scores_with_intervals(list(folds.values())),
+        [*study.dataset.notes, *filter(None, [study.held])],
+    )
     if len(study.dataset.domains) > 1 and "H" in scores["test"]:
         notes.append("On domain folds U, S and H are our extension of the protocol, whose own score is ZSL.")
     if study.shrunk:

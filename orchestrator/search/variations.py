@@ -58,8 +58,6 @@ def resolve_variations(
         for fold in study.folds
     }
     search = {path: each for path, each in options.search.items() if method.resolve(path) not in cells[0]}
-    budgets = dict.fromkeys(str(fold.budget) for fold in result.folds.values()) if result else ()
-    notes = (f"The other settings are the winners of {study.title}, which had {'; '.join(budgets)}.",)
     variations = []
     for cell in cells:
         sweep = replace(options, set={**options.set, **cell}, search=search, trials=0, image_trials=0)
@@ -73,12 +71,20 @@ def resolve_variations(
                 study=replace(each.study, rounds=rounds),
                 without_preset=each.without_preset and replace(each.without_preset, rounds=rounds),
                 chosen=held,
-                notes=notes,
+                held=_origin_of(result) if result else "",
                 varied={"of": study.name, "held": digest(study.folder.version, held)[:10], "values": cell},
                 distinction=", ".join(filter(None, words)),
             )
         )
     return variations
+
+
+def _origin_of(result: Result) -> str:
+    trials = {fold.budget.trials_by_round for fold in result.folds.values()}
+    if all(count == 1 for counts in trials for count in counts):
+        return "The other settings are the study's defaults."
+    searched = " or ".join(" + ".join(map(str, counts)) for counts in sorted(trials))
+    return f"The other settings are the study's winners of {searched} trials."
 
 
 def _cells(study: ResolvedStudy, values: Mapping[str, Any]) -> Sequence[Params]:

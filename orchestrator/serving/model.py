@@ -124,6 +124,8 @@ class Model:
         unseen = torch.cat([known, torch.tensor(vectors, dtype=torch.float32, device=self._device)])
         refits = SAMPLE in self.card.files or self._store.size(SAMPLE) is not None
         with self._reading():
+            if not refits and len(unseen) == len(self._unseen):  # weights for the stand-in would fit it too
+                self._load(len(self._stages) - 1, unseen.repeat(2, 1))
             self._module = self._refit(unseen) if refits else self._load(len(self._stages) - 1, unseen)
         self._unseen, self.classes = unseen, [*self.classes, *names]
 
@@ -177,7 +179,7 @@ class Model:
         if content_digest(weights) != self.card.files.get(MODEL_BACKBONE):
             raise UserError(
                 f"{self._store} has no {MODEL_BACKBONE}, and the weights of {backbone.describe()} "
-                f"cannot stand in: {cause}\nCopy that file from the first seed's folder in the workspace."
+                f"cannot stand in: {cause}\nCopy the folder again from models/ in the workspace, with cp -rL."
             )
         network = backbone.network(pretrained=False)
         network.load_state_dict(load(weights))

@@ -102,4 +102,5 @@ def copy_to_data(store, source, data, **fields):
 def vary(store, values, *, held="winners", source="s2v_toy"):
     """One value of a variation of s2v_toy, as `sweep --vary` stores it, with the results of `source`."""
     varied = {"of": "s2v_toy", "held": held, "values": values}
-    return copy_study(store, source, "s2v_toy_vary", lambda h: h.update(varied=varied), digest(varied)[:10])
+    header = {"varied": varied, "held": "The other settings are the study's winners of 4 trials."}
+    return copy_study(store, source, "s2v_toy_vary", lambda h: h.update(header), digest(varied)[:10])
