@@ -12,7 +12,6 @@ from contextlib import suppress
 
 import psutil
 
-from orchestrator.cluster.compute import this_machine
 from orchestrator.cluster.session import OBJECT_STORE_BYTES, temporary_root
 from orchestrator.cluster.slurm_signals import (
     SECONDS_TO_SAVE,
@@ -21,6 +20,8 @@ from orchestrator.cluster.slurm_signals import (
     killed_afterwards,
     shielded,
 )
+from orchestrator.core.machine import usable_cores
+from orchestrator.training.gpu_check import gpus_to_offer
 
 SAVE, END, RAY_DIED = "save", "end", "Ray died"  # the first two are the driver's words
 SECONDS_TO_LINGER = SECONDS_TO_SAVE + 5  # so that a driver which got the same signal stops first
@@ -48,10 +49,9 @@ def serve(address: str) -> None:
 
 
 def _ray_start(address: str, folder: str) -> list[str]:
-    machine = this_machine()
     command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *ANY_FREE_PORT]
     command += [f"--address={address}", f"--temp-dir={folder}", f"--object-store-memory={OBJECT_STORE_BYTES}"]
-    return [*command, f"--num-cpus={machine.cpus}", f"--num-gpus={machine.gpus}"]
+    return [*command, f"--num-cpus={usable_cores()}", f"--num-gpus={gpus_to_offer()}"]
 
 
 def _hear_driver(events: queue.SimpleQueue[str]) -> None:

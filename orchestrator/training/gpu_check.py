@@ -23,6 +23,11 @@ def machine_has_gpu() -> bool:
     return torch.cuda.device_count() > 0 or bool(_ask_driver("name")) or _driver_is_half_updated()
 
 
+def gpus_to_offer() -> int:
+    """For a cluster's node. A GPU that torch cannot use counts too, so that its worker names the cause."""
+    return max(torch.cuda.device_count(), 1) if machine_has_gpu() else 0
+
+
 def count_gpus() -> int:
     """This machine's GPUs, or a UserError if CUDA cannot start on them.
 

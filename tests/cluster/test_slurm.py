@@ -216,11 +216,18 @@ if "orchestrator.cluster.slurm_node" in sys.orig_argv:
     import torch
     torch.cuda.device_count = lambda: len(os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").replace(",", ""))
 """
+# The workers' CPUs stand in for those GPUs.
+THAT_WORK = """
+if any(word.endswith("default_worker.py") for word in sys.orig_argv):
+    import torch
+    from orchestrator.training import gpu_check
+    gpu_check._run_kernel = lambda: torch.device("cpu")
+"""
 
 
-def with_gpus(machine):
+def with_gpus(machine, imitation=TWO_GPUS):
     (machine.folder / "site").mkdir()
-    (machine.folder / "site/sitecustomize.py").write_text(TWO_GPUS)
+    (machine.folder / "site/sitecustomize.py").write_text(imitation)
     return {"PYTHONPATH": f"{machine.env['PYTHONPATH']}:{machine.folder / 'site'}"}
 
 
@@ -240,6 +247,12 @@ def test_each_node_offers_what_it_was_given(lab, machine, options, expected):
 
 def test_a_sweep_runs_with_fewer_cores_than_gpus(lab, machine):
     sweep = lab.sweep("--frozen", "--trials", "2")
-    job = lab.submit(sweep, "--nodes=2", "--gpus-per-node=2", **with_gpus(machine))
+    job = lab.submit(sweep, "--nodes=2", "--gpus-per-node=2", **with_gpus(machine, TWO_GPUS + THAT_WORK))
     assert lab.result(job)["trials"] == {"complete": 2, "failed": 0, "pruned": 0}
     assert "on 2 cores and 4 GPUs" in lab.said(job)
+
+
+def test_a_node_whose_gpus_torch_cannot_use_is_named_in_the_jobs_output(lab, machine):
+    job = lab.submit(lab.sweep("--frozen"), "--nodes=2", "--gpus-per-node=2", **with_gpus(machine))
+    wait_for(lambda: "error: " in lab.said(job))
+    assert "cannot use the GPU of" in lab.said(job)
