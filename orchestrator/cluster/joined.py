@@ -15,7 +15,7 @@ import torch
 
 from orchestrator.cluster import ray_internals
 from orchestrator.cluster.resources import Hardware, Node, Resources, autoscaled_workers
-from orchestrator.cluster.session import MALLOC_SWITCHES, OnRay
+from orchestrator.cluster.session import MALLOC_SWITCHES, OnRay, leave_ray
 from orchestrator.cluster.tasks import call_on_ray, options_to_reserve, options_to_run_on, submit, wait_for
 from orchestrator.core.errors import UserError
 from orchestrator.core.store import StorageError, Store, redact
@@ -114,7 +114,7 @@ def join_cluster(stack: ExitStack, address: str) -> None:
         return
     # `ray.init` refuses a variable that `ray job submit` has set too, and those are in our environment.
     variables = {name: value for name, value in MALLOC_SWITCHES.items() if name not in os.environ}
-    stack.callback(ray.shutdown)
+    stack.callback(leave_ray)
     try:
         if address != "auto":
             # Ray itself would retry for minutes.

@@ -1,5 +1,6 @@
 """Running on a private Ray, which is started on this machine and ends with the sweep."""
 
+import gc
 import os
 import secrets
 import sys
@@ -89,9 +90,21 @@ class OnRay(Compute):
         start_private_ray(self._stack, this_machine())
 
 
+def leave_ray() -> None:
+    """Ray ends the whole process if another thread collects one of its references while it shuts down."""
+    import ray
+
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def start_private_ray(stack: ExitStack, node: Node, address: str | None = None) -> None:
     """Start Ray on this machine until the stack closes. Other nodes can join it at `address`, if given."""
-    import ray
 
     folder = stack.enter_context(temporary_root())
     # Ray's processes inherit a new token. Left to itself, Ray would keep one in the home folder.
@@ -104,7 +117,7 @@ def start_private_ray(stack: ExitStack, node: Node, address: str | None = None) 
     @stack.callback
     def shut_down() -> None:
         with killed_afterwards(started):
-            ray.shutdown()
+            leave_ray()
 
     # A Ray that is interrupted while it starts leaves processes behind.
     with interrupts_deferred(), shielded(started) if is_in_job() else nullcontext():

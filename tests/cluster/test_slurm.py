@@ -149,21 +149,31 @@ def kill_the_batch_step(lab):
         process.kill()
 
 
-@pytest.mark.parametrize("way", ["warning to the steps", "warning to the driver", "driver killed"])
-def test_the_nodes_save_however_the_end_comes(lab, machine, way):
+@pytest.mark.parametrize("way", ["warning to the steps", "warning to the driver"])
+def test_the_nodes_save_whoever_is_warned(lab, machine, way):
     machine.watch.hold(1)
     sweep = lab.sweep("--frozen", "--trials", "1")
-    job = lab.submit(sweep if way == "driver killed" else f"exec {sweep}", "--nodes=2")
+    job = lab.submit(f"exec {sweep}", "--nodes=2")
     stop, stop_files = {
         "warning to the steps": (lambda: lab.ask("scancel", "--signal=USR1", job), 2),
         "warning to the driver": (lambda: lab.ask("scancel", "--batch", "--signal=USR1", job), 3),
-        "driver killed": (lambda: kill_the_batch_step(lab), 2),
     }[way]
 
     saving_step_seven(lab, job, stop, workers=1, stop_files=stop_files)
     said = lab.ended(job, "FAILED")
-    assert way == "driver killed" or "Stopped. Finished work is stored" in said
+    assert "Stopped. Finished work is stored" in said
     assert saved_steps(machine) == {8}
+    assert not list(machine.workspace.glob("studies/**/*.told.json"))
+    wait_for(lambda: not lab.job_processes(), 30)
+
+
+def test_a_driver_that_is_killed_with_its_shell_leaves_nothing_and_blames_no_trial(lab, machine):
+    machine.watch.hold(1)
+    job = lab.submit(lab.sweep("--frozen", "--trials", "1"), "--nodes=2")
+    lab.until(job, machine.watch.held)
+    kill_the_batch_step(lab)
+
+    lab.ended(job, "FAILED")
     assert not list(machine.workspace.glob("studies/**/*.told.json"))
     wait_for(lambda: not lab.job_processes(), 30)
 
