@@ -25,10 +25,11 @@ def test_a_study_function_is_told_its_situation(tmp_path, workspace):
     assert (result.study, result.origin.settings["linear.steps"]) == ("toy_domains", 7)
 
 
-def test_a_sweep_offers_its_options_and_two_methods():
+def test_a_sweep_offers_its_options_and_four_methods():
     options = {option.name for option in fields(Sweep)}
     assert options == {"study", *FLAGS}
-    assert {name for name in dir(Sweep("demo")) if not name.startswith("_")} == {*options, "plan", "run"}
+    methods = {"plan", "fetch", "run", "vary"}
+    assert {name for name in dir(Sweep("demo")) if not name.startswith("_")} == options | methods
 
 
 @pytest.mark.parametrize("on_terminal", [False, True])

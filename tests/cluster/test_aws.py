@@ -135,14 +135,20 @@ def test_shutting_down_keeps_the_log_and_ends_the_head_only_after_its_workers(ma
         "sudo": 'echo "sudo $1"',
         "python": f'exec {sys.executable} "$@"',
         "cut": f'exec {shutil.which("cut")} "$@"',
+        "grep": f'exec {shutil.which("grep")} "$@"',
         "date": "echo now",
     }
     for name, script in scripts.items():
         (tools / name).write_text(f"#!/bin/sh\n{script}\n")
         (tools / name).chmod(0o755)
     (machine.cwd / "sweep.log").write_text("the scores")
+    command = ["/bin/sh", ROOT / "docs/clusters/shut-down.sh", "sweep.log"]
+    assert machine.start(command, PATH=str(tools)).ended(2).strip().endswith("nothing was shut down.")
+    (machine.home / "ray_bootstrap_config.yaml").write_text(
+        '{"provider": {"type": "aws"}}'
+    )  # as `ray up` does
     said = machine.start(
-        ["/bin/sh", ROOT / "docs/clusters/shut-down.sh", "sweep.log"],
+        command,
         PATH=str(tools),
         ZSL_WORKSPACE=f"s3://{outputs['Bucket']}/runs",
         AWS_ENDPOINT_URL=f"http://{moto.endpoint}",

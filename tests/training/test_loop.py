@@ -136,7 +136,7 @@ def test_trials_that_take_turns_do_not_disturb_each_other(device):
     ("cost", "milestone", "otherwise"), [(0.05, 0, 60), (0.6, 25, 60), (4.1, 200, 200), (120, 600, 600)]
 )
 def test_checkpoints_take_a_small_share_of_the_time(tmp_path, monkeypatch, cost, milestone, otherwise):
-    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, time=lambda: clock.now)
     monkeypatch.setattr(checkpoint, "time", clock)
     monkeypatch.setattr(checkpoint, "serialise", lambda _: setattr(clock, "now", cost) or b"")
     saver = Checkpoint(Store(tmp_path), "key")
