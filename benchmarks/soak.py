@@ -104,7 +104,7 @@ def soak(sweeps: Sweeps, trials: int, kills: int, seed: int, share_on_ray: float
                 wait_for_trials(sweeps, sweep, len(before) + 1)
                 start_up[on_ray] = time.monotonic() - began
                 wait_for_trials(sweeps, sweep, target)
-            time.sleep(delay * (start_up[on_ray] if early else 0.1))
+            time.sleep(delay * (start_up[on_ray] if early else 0.03))
             counts["kills"] += sweep.poll() is None
             sweep.kill()
         if sweep.wait() > 0:
@@ -126,7 +126,7 @@ def soak(sweeps: Sweeps, trials: int, kills: int, seed: int, share_on_ray: float
 
 def wait_for_trials(sweeps: Sweeps, sweep: subprocess.Popen[bytes], count: int) -> None:
     while sweep.poll() is None and len(sweeps.files()) < count:
-        time.sleep(0.1)
+        time.sleep(0.01)  # or the study would run out of trials before the last kills
 
 
 def main() -> None:
