@@ -46,3 +46,8 @@ def find_setting(typed: str, known: Sequence[str]) -> str:
     if elsewhere := [name for name in known if _caseless(name).split(".")[1] == field]:
         raise UserError(f"Unknown setting {typed!r}. Did you mean {' or '.join(elsewhere)}?")
     raise unknown("setting", typed, sorted(map(_spelled_out, known)))
+
+
+def value_text(value: object) -> str:
+    """A setting's value as people write it: 5, and not 5.0."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

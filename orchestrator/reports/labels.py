@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
+from orchestrator.core.spelling import value_text
 from orchestrator.reports.snapshot import StoredStudy
 from orchestrator.reports.versions import rows_of, split_by_data
 
@@ -159,4 +160,4 @@ def _other_search(study: StoredStudy, headline: StoredStudy) -> list[str]:
 def show_setting(value: Any) -> str:
     if isinstance(value, str) and PurePath(value).is_absolute():
         return PurePath(value).name
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return value_text(value)

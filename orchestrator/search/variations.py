@@ -13,6 +13,7 @@ from typing import Any
 from orchestrator.core.errors import UserError
 from orchestrator.core.hashing import digest
 from orchestrator.core.result import Result
+from orchestrator.core.spelling import value_text
 from orchestrator.core.standing import standing_results
 from orchestrator.core.study import Params
 from orchestrator.data.opening import DatasetCache
@@ -63,7 +64,7 @@ def resolve_variations(
         sweep = replace(options, set={**options.set, **cell}, search=search, trials=0, image_trials=0)
         each = resolve(replace(sweep, timeout=None, train_on_all=False), dry=dry, datasets=datasets)
         rounds = [round_ for round_ in each.study.rounds if round_.space and round_.space.keys() <= free]
-        words = [study.distinction, *(f"{path}={_shown(value)}" for path, value in cell.items())]
+        words = [study.distinction, *(f"{path}={value_text(value)}" for path, value in cell.items())]
         variations.append(
             replace(
                 each,
@@ -101,7 +102,3 @@ def _cells(study: ResolvedStudy, values: Mapping[str, Any]) -> Sequence[Params]:
     if (count := math.prod(map(len, listed.values()))) > MAX_VARIATIONS:
         raise UserError(f"These values make {count:,} variations, and the limit is {MAX_VARIATIONS}.")
     return [dict(zip(listed, cell, strict=True)) for cell in itertools.product(*listed.values())]
-
-
-def _shown(value: object) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

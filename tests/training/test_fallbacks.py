@@ -18,7 +18,7 @@ from orchestrator.core.store import Store
 from orchestrator.training import loop, scaling
 from orchestrator.training.backbone import TrainableBackbone
 from orchestrator.training.checkpoint import Checkpoint
-from orchestrator.training.device import Lane, reseed, threads
+from orchestrator.training.device import Lane, reseed
 from orchestrator.training.inference import Diverged
 from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.memory import measure
@@ -26,6 +26,7 @@ from orchestrator.training.parallel import own_share
 from orchestrator.training.recipe import Phase, Recipe, Update, adam, cosine, sgd
 from orchestrator.training.stages import EndToEnd
 from tests.toys import Linear, make_context, toy_study
+from tests.training.stepping import steps_of
 
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 WIDTH, SIDE = 16, 16
@@ -101,15 +102,7 @@ def start(stage, device="cpu", *, after=None, checkpoint=None, network=small_res
         training = Training(stage, stage.build(context).to(device), context, 0, hooks)
     training.notices, training.encoder = notices, context.encoder
 
-    def steps():
-        running = training.run()
-        while True:
-            with lane.active(), threads(1):
-                if next(running, "end") == "end":
-                    return
-            yield
-
-    return training, steps()
+    return training, steps_of(training, lane, one_thread=True)
 
 
 def trained(*arguments, **options):

@@ -15,6 +15,7 @@ from orchestrator.training.loop import Hooks, Training
 from orchestrator.training.recipe import Phase, Recipe, Update, adam, cosine, sgd
 from orchestrator.training.stages import Trained
 from tests.toys import make_context
+from tests.training.stepping import steps_of
 
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 SHIFT = 3.0
@@ -55,15 +56,7 @@ def start(stage, device="cpu", seed=0, **hooks):
         reseed(device, seed)
         training = Training(stage, stage.build(context).to(device), context, seed, Hooks(**hooks))
 
-    def steps():
-        running = training.run()
-        while True:
-            with lane.active():
-                if next(running, "end") == "end":
-                    return
-            yield
-
-    return training, steps()
+    return training, steps_of(training, lane)
 
 
 def trained(*arguments, **options):
